@@ -1,0 +1,40 @@
+"""halo: is a model compiled with IREE still right, and still fast?
+
+These names, `hookspecs`, `testing` and `export` are the whole public surface.
+"""
+
+import pluggy as _pluggy
+
+from halo_core._artifacts import File, Generated, Tensor, Url, seeded_tensor, seeded_weights
+from halo_core._errors import HaloError, UsageError
+from halo_core._results import Check, Download, Fetcher, Finding, Metric, Output, Result
+from halo_core._toolchain import Toolchain
+from halo_core._values import Case, Device, Module, Variant
+
+__version__ = "0.1.0"
+
+hookimpl = _pluggy.HookimplMarker("halo")
+
+__all__ = [
+    "Case",
+    "Check",
+    "Device",
+    "Download",
+    "Fetcher",
+    "File",
+    "Finding",
+    "Generated",
+    "HaloError",
+    "Metric",
+    "Module",
+    "Output",
+    "Result",
+    "Tensor",
+    "Toolchain",
+    "Url",
+    "UsageError",
+    "Variant",
+    "hookimpl",
+    "seeded_tensor",
+    "seeded_weights",
+]

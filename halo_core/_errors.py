@@ -1,0 +1,34 @@
+"""What can go wrong, sorted by whose doing it is."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class HaloError(Exception):
+    """A problem with a message fit to show without a traceback."""
+
+
+class UsageError(HaloError):
+    """The command, a declaration or a file is wrong. Exit status 2."""
+
+
+class Unavailable(HaloError):
+    """A download, the disk or a device let the job down. Exit status 3."""
+
+
+class Failure(HaloError):
+    """IREE crashed, hung or gave a wrong answer: the only kind that an xfail can expect."""
+
+
+class Stopped(HaloError):
+    """The whole run is ending, on a signal or at its deadline."""
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the spellings closest to `word`, or else a few known names."""
+    names = sorted(set(known))
+    if close := difflib.get_close_matches(word, names, n=3):
+        return f" Did you mean {' or '.join(close)}?"
+    if not names:
+        return ""
+    return f" Known: {', '.join(names[:12])}{', ...' if len(names) > 12 else ''}."

@@ -1,0 +1,94 @@
+"""What halo hands to a plugin's code while a job runs, and what that code gives back."""
+
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import attrs
+
+from halo_core._values import Case, Device
+
+if TYPE_CHECKING:
+    import numpy as np
+
+
+@attrs.frozen(eq=False, kw_only=True)
+class Output:
+    """One result beside its reference: arrays of one shape, all finite.
+
+    Floats arrive as float64 and integers as they are; `element` is the result's own type.
+    """
+
+    actual: "np.ndarray[Any, Any]"
+    expected: "np.ndarray[Any, Any]"
+    element: str
+
+
+@attrs.frozen
+class Finding:
+    """A check's answer. It passes when `error` is at most `limit`; `detail` explains a failure."""
+
+    error: float = attrs.field(converter=float)
+    limit: float = attrs.field(converter=float)
+    detail: str = ""
+
+    @property
+    def passed(self) -> bool:
+        return self.error <= self.limit
+
+
+@attrs.frozen
+class Check:
+    """A way to judge a result: `judge(output, **options)`, with the options that a case gives."""
+
+    name: str
+    judge: Callable[..., Finding]
+
+
+@attrs.frozen(kw_only=True)
+class Result:
+    """What one job measured. A figure is None, or empty, when the job did not get that far."""
+
+    case: Case
+    device: Device
+    dispatches: int | None = None
+    binary_size: int | None = None
+    transient_memory: int | None = None
+    compile_seconds: float | None = None
+    peak_memory: int | None = None
+    latency_ms: float | None = None
+    latency_samples_ms: tuple[float, ...] = ()
+
+
+def _floats(values: Iterable[float]) -> tuple[float, ...]:
+    return tuple(map(float, values))
+
+
+@attrs.frozen
+class Metric:
+    """A figure for the record."""
+
+    name: str
+    value: float
+    unit: str
+    better: Literal["lower", "higher"] = attrs.field(
+        default="lower", validator=attrs.validators.in_(("lower", "higher"))
+    )
+    samples: tuple[float, ...] = attrs.field(default=(), converter=_floats, kw_only=True)
+
+
+@attrs.frozen
+class Download:
+    """An HTTP request for halo to make. `headers` go to this URL's host and no other."""
+
+    url: str
+    headers: Mapping[str, str] = attrs.field(factory=dict, repr=False)
+
+
+@attrs.frozen
+class Fetcher:
+    """A URL scheme: `locate(url)` says where the file is, as a `Download` or a local `Path`."""
+
+    scheme: str
+    locate: Callable[[str], Download | Path]
+    needs_network: bool = attrs.field(default=True, kw_only=True)
