@@ -7,6 +7,7 @@ import pluggy as _pluggy
 
 from halo_core._artifacts import File, Generated, Tensor, Url, seeded_tensor, seeded_weights
 from halo_core._errors import HaloError, UsageError
+from halo_core._exported import exported_case
 from halo_core._results import Check, Download, Fetcher, Finding, Metric, Output, Result
 from halo_core._toolchain import Toolchain
 from halo_core._values import Case, Device, Module, Variant
@@ -34,6 +35,7 @@ __all__ = [
     "Url",
     "UsageError",
     "Variant",
+    "exported_case",
     "hookimpl",
     "seeded_tensor",
     "seeded_weights",

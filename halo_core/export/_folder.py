@@ -1,0 +1,123 @@
+"""Write the folder that `exported_case` reads."""
+
+import json
+import lzma
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from halo_core._errors import UsageError
+from halo_core._exported import FORMAT, GRAPH, MANIFEST
+from halo_core.export._graph import trace
+from halo_core.export._tensors import Input, as_torch, run_in_float32, write_input, write_reference
+from halo_core.export._weights import Own, Weights, leave_meta
+
+_MODEL_LIBRARIES = ("diffusers", "transformers", "timm", "torchvision")
+
+
+def export(
+    module: torch.nn.Module,
+    inputs: Sequence[Input],
+    folder: str | os.PathLike[str],
+    *,
+    weights: Weights | None = None,
+    reference: bool | Sequence[torch.Tensor | None] = True,
+    name: str = "module",
+    scope: str = "model",
+    decompose_attention: bool = False,
+    rewrite: Callable[[str], str] | None = None,
+    sample: int = 1 << 16,
+    whole_rows: bool = False,
+    config: Mapping[str, Any] | None = None,
+) -> None:
+    """Export `module(*inputs)` to `folder`, replacing an earlier export there.
+
+    Args:
+        module: Is put in eval mode and, for a reference, filled with `weights`.
+        inputs: Tensors, or `halo_core.seeded_tensor(...)` for those too big to store.
+        weights: `Own()`, the default, `Seeded(...)` or `Published(...)`.
+        reference: True runs the module in f32. False stores none, and needs no memory for
+            weights. A list gives results computed elsewhere, with None for any that has none.
+        name: The MLIR module's name: another module can call it as `NAME.main`.
+        scope: The parameter scope. Modules that are linked together need one each.
+        decompose_attention: Write attention as matrix products and a softmax.
+        rewrite: Changes the MLIR text, for example to define custom operators.
+        sample: A reference with more elements than this is stored as a strided sample.
+        whole_rows: Sample whole rows of the last axis, as the `top_k` check needs.
+        config: JSON values that say how the module was built, for the manifest.
+    """
+    folder, weights = Path(folder), weights or Own()
+    _refuse_mistakes(module, folder, weights)
+    leave_meta(module.eval())
+    graph = trace(
+        module,
+        # Export would take one tensor, given twice, for a single input.
+        [as_torch(value).clone() for value in inputs],
+        name=name,
+        scope=scope,
+        locate=weights._stored,
+        decompose_attention=decompose_attention,
+    )
+    text = rewrite(graph.text) if rewrite else graph.text
+    if reference is True:
+        weights._load(module, graph.weights)
+        reference = run_in_float32(module, inputs)
+    results = [None] * len(graph.shapes) if reference is False else reference
+    _refuse_misfit(results, graph.shapes)
+
+    with tempfile.TemporaryDirectory() as temporary:
+        new = Path(temporary)
+        (new / GRAPH).write_bytes(lzma.compress(text.encode()))
+        manifest = {
+            "format": FORMAT,
+            "function": "main",
+            "parameters": {scope: weights._write(module, graph.weights, new)}
+            if graph.weights
+            else {},
+            "inputs": [write_input(new / f"input{i}", value) for i, value in enumerate(inputs)],
+            "expected": [
+                None if x is None else write_reference(new / f"output{i}", x, sample, whole_rows)
+                for i, x in enumerate(results)
+            ],
+            "versions": _versions(),
+            "config": config or {},
+        }
+        (new / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n", encoding="utf-8")
+        folder.mkdir(parents=True, exist_ok=True)
+        for pattern in ("input[0-9]*", "output[0-9]*", "weights.json", "weights.safetensors"):
+            for stale in folder.glob(pattern):
+                stale.unlink()
+        for path in new.iterdir():
+            shutil.move(path, folder / path.name)
+
+
+def _refuse_mistakes(module: torch.nn.Module, folder: Path, weights: Weights) -> None:
+    if folder.exists() and not (folder / GRAPH).exists() and any(folder.iterdir()):
+        raise UsageError(f"{folder} holds files that are not an export; choose a new folder.")
+    for name, buffer in module.named_buffers():
+        if buffer.is_meta:
+            raise UsageError(f"The buffer {name} has no values: build it under no_weights().")
+    if isinstance(weights, Own) and any(parameter.is_meta for parameter in module.parameters()):
+        raise UsageError("The module has no weights of its own: pass weights=Seeded().")
+
+
+def _refuse_misfit(
+    results: Sequence[torch.Tensor | None], shapes: Sequence[tuple[int, ...]]
+) -> None:
+    given = [None if result is None else tuple(result.shape) for result in results]
+    if len(given) != len(shapes) or any(
+        mine not in (None, theirs) for mine, theirs in zip(given, shapes, strict=True)
+    ):
+        raise UsageError(f"The references have shapes {given}, and the results {list(shapes)}.")
+
+
+def _versions() -> dict[str, str]:
+    names = ["torch", "iree-base-compiler", *(n for n in _MODEL_LIBRARIES if n in sys.modules)]
+    return {name: metadata.version(name) for name in names}
