@@ -4,8 +4,17 @@ export(model, [torch.randn(1, 8)], HERE / "linear")      # once, in a script
 yield exported_case("toy.linear", HERE / "linear")       # in the plugin, without torch
 """
 
-from halo_core.export._folder import export
+from halo_core.export._folder import export, export_mlir
 from halo_core.export._tensors import as_torch, run_in_float32
 from halo_core.export._weights import Own, Published, Seeded, no_weights
 
-__all__ = ["Own", "Published", "Seeded", "as_torch", "export", "no_weights", "run_in_float32"]
+__all__ = [
+    "Own",
+    "Published",
+    "Seeded",
+    "as_torch",
+    "export",
+    "export_mlir",
+    "no_weights",
+    "run_in_float32",
+]

@@ -1,12 +1,13 @@
 """Write the folder that `exported_case` reads."""
 
+import contextlib
 import json
 import lzma
 import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from halo_core.export._graph import trace
 from halo_core.export._tensors import Input, as_torch, run_in_float32, write_input, write_reference
 from halo_core.export._weights import Own, Weights, leave_meta
 
+SAMPLE = 1 << 16
 _MODEL_LIBRARIES = ("diffusers", "transformers", "timm", "torchvision")
 
 
@@ -33,7 +35,7 @@ def export(
     scope: str = "model",
     decompose_attention: bool = False,
     rewrite: Callable[[str], str] | None = None,
-    sample: int = 1 << 16,
+    sample: int = SAMPLE,
     whole_rows: bool = False,
     config: Mapping[str, Any] | None = None,
 ) -> None:
@@ -54,7 +56,8 @@ def export(
         config: JSON values that say how the module was built, for the manifest.
     """
     folder, weights = Path(folder), weights or Own()
-    _refuse_mistakes(module, folder, weights)
+    _refuse_foreign(folder)
+    _refuse_empty(module, weights)
     leave_meta(module.eval())
     graph = trace(
         module,
@@ -72,35 +75,72 @@ def export(
     results = [None] * len(graph.shapes) if reference is False else reference
     _refuse_misfit(results, graph.shapes)
 
-    with tempfile.TemporaryDirectory() as temporary:
-        new = Path(temporary)
-        (new / GRAPH).write_bytes(lzma.compress(text.encode()))
-        manifest = {
-            "format": FORMAT,
-            "function": "main",
-            "parameters": {scope: weights._write(module, graph.weights, new)}
-            if graph.weights
-            else {},
-            "inputs": [write_input(new / f"input{i}", value) for i, value in enumerate(inputs)],
-            "expected": [
-                None if x is None else write_reference(new / f"output{i}", x, sample, whole_rows)
-                for i, x in enumerate(results)
-            ],
-            "versions": _versions(),
-            "config": config or {},
-        }
-        (new / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n", encoding="utf-8")
+    with _replacing(folder) as new:
+        scopes = {scope: weights._write(module, graph.weights, new)} if graph.weights else {}
+        _write(new, text, scopes, inputs, results, sample, whole_rows, config)
+
+
+def export_mlir(
+    text: str,
+    inputs: Sequence[Input],
+    folder: str | os.PathLike[str],
+    *,
+    reference: Sequence[torch.Tensor | None],
+    sample: int = SAMPLE,
+    whole_rows: bool = False,
+    config: Mapping[str, Any] | None = None,
+) -> None:
+    """Like `export`, for MLIR with a function `main`, such as a driver of other modules."""
+    _refuse_foreign(Path(folder))
+    with _replacing(Path(folder)) as new:
+        _write(new, text, {}, inputs, reference, sample, whole_rows, config)
+
+
+@contextlib.contextmanager
+def _replacing(folder: Path) -> Iterator[Path]:
+    """A folder to fill, whose files replace those of `folder` only if nothing goes wrong."""
+    with tempfile.TemporaryDirectory() as new:
+        yield Path(new)
         folder.mkdir(parents=True, exist_ok=True)
         for pattern in ("input[0-9]*", "output[0-9]*", "weights.json", "weights.safetensors"):
             for stale in folder.glob(pattern):
                 stale.unlink()
-        for path in new.iterdir():
+        for path in Path(new).iterdir():
             shutil.move(path, folder / path.name)
 
 
-def _refuse_mistakes(module: torch.nn.Module, folder: Path, weights: Weights) -> None:
+def _write(
+    folder: Path,
+    text: str,
+    scopes: Mapping[str, Any],
+    inputs: Sequence[Input],
+    results: Sequence[torch.Tensor | None],
+    sample: int,
+    whole_rows: bool,
+    config: Mapping[str, Any] | None,
+) -> None:
+    manifest = {
+        "format": FORMAT,
+        "function": "main",
+        "parameters": scopes,
+        "inputs": [write_input(folder / f"input{i}", value) for i, value in enumerate(inputs)],
+        "expected": [
+            None if x is None else write_reference(folder / f"output{i}", x, sample, whole_rows)
+            for i, x in enumerate(results)
+        ],
+        "versions": _versions(),
+        "config": config or {},
+    }
+    (folder / GRAPH).write_bytes(lzma.compress(text.encode()))
+    (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n", encoding="utf-8")
+
+
+def _refuse_foreign(folder: Path) -> None:
     if folder.exists() and not (folder / GRAPH).exists() and any(folder.iterdir()):
         raise UsageError(f"{folder} holds files that are not an export; choose a new folder.")
+
+
+def _refuse_empty(module: torch.nn.Module, weights: Weights) -> None:
     for name, buffer in module.named_buffers():
         if buffer.is_meta:
             raise UsageError(f"The buffer {name} has no values: build it under no_weights().")

@@ -1,0 +1,128 @@
+"""Regenerate the graphs, inputs and references that halo-plugin-sdxl ships."""
+
+import argparse
+import sys
+import time
+from collections.abc import Callable
+from fnmatch import fnmatchcase
+from functools import partial
+from pathlib import Path
+
+import configs
+import huggingface_hub
+import inputs
+import operators
+import pipeline
+import punet as quantised
+import safetensors.torch
+import torch
+from models import WEIGHTS, Decoder, GuidedUnet, PromptEncoder
+
+from halo_core.export import Published, export, export_mlir
+
+DATA = Path(__file__).resolve().parents[1] / "halo_plugin_sdxl" / "data"
+VAE_REPOSITORY, VAE_FILE = "stabilityai/sdxl-vae", "diffusion_pytorch_model.safetensors"
+# Elements kept of a production-size result; the wheel has to stay small.
+SAMPLE = {"mini": 1 << 16, "full": 1 << 14}
+
+
+def _seeded(name: str, edition: str, config: configs.Config) -> Callable[..., None]:
+    return partial(
+        export, weights=WEIGHTS, name=name, scope=name, sample=SAMPLE[edition], config=config
+    )
+
+
+def clip(edition: str, folder: Path) -> None:
+    config = configs.CLIP[edition]
+    _seeded("clip", edition, config)(PromptEncoder(config), inputs.tokens(), folder)
+
+
+def unet(edition: str, folder: Path) -> None:
+    config = configs.UNET[edition]
+    _seeded("unet", edition, config)(GuidedUnet(config), inputs.unet(edition), folder)
+
+
+def punet(edition: str, folder: Path, *, f8_attention: bool) -> None:
+    config, arguments = configs.UNET[edition], inputs.unet(edition)
+    model = quantised.quantised_unet(config, f8_attention=f8_attention)
+    weights = quantised.calibrate(model, arguments)
+    _seeded("punet", edition, config)(
+        model, arguments, folder, weights=weights, rewrite=operators.lower
+    )
+
+
+def vae(edition: str, folder: Path) -> None:
+    config = configs.VAE[edition]
+    _seeded("vae", edition, config)(
+        Decoder(config), [inputs.latents(edition)], folder, decompose_attention=True
+    )
+
+
+def trained_vae(edition: str, folder: Path, *, fused: bool) -> None:
+    """In f32, since these weights overflow f16. Its input is what the encoder makes of a picture."""
+    config, copy = configs.VAE[edition], huggingface_hub.hf_hub_download(VAE_REPOSITORY, VAE_FILE)
+    model = Decoder(config, torch.float32)
+    model.vae.load_state_dict(safetensors.torch.load_file(copy), assign=True)
+    with torch.no_grad():
+        encoded = model.vae.encode(inputs.picture(8 * configs.LATENT_SIDE[edition]))
+    url = f"hf://{VAE_REPOSITORY}/{VAE_FILE}"
+    export(
+        model,
+        [encoded.latent_dist.mean * config["scaling_factor"]],
+        folder,
+        weights=Published(url, copy, key=lambda name: name.removeprefix("vae.")),
+        name="vae",
+        scope="vae",
+        decompose_attention=not fused,
+        config=config,
+    )
+
+
+def e2e(edition: str, folder: Path) -> None:
+    guidance = inputs.scalar(configs.GUIDANCE)
+    arguments: inputs.Inputs = [inputs.latents(edition), guidance, *inputs.tokens()]
+    export_mlir(
+        pipeline.mlir(edition),
+        arguments,
+        folder,
+        reference=pipeline.reference(edition, arguments),
+        sample=SAMPLE[edition],
+        config={**configs.SCHEDULER, "steps": configs.STEPS},
+    )
+
+
+SEEDED: dict[str, Callable[[str, Path], None]] = {
+    "clip": clip,
+    "unet": unet,
+    "punet_fp16": partial(punet, f8_attention=False),
+    "punet_fp8": partial(punet, f8_attention=True),
+    "vae": vae,
+    "e2e": e2e,
+}
+CASES: dict[str, Callable[[str, Path], None]] = {
+    **{f"sdxl.{model}@mini": write for model, write in SEEDED.items()},
+    "sdxl.vae@small": partial(trained_vae, fused=False),
+    "sdxl.vae_fused@small": partial(trained_vae, fused=True),
+    **{f"sdxl.{model}@full": write for model, write in SEEDED.items()},
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help="a name or a glob; default all")
+    parser.add_argument("--to", type=Path, default=DATA, help="write here, not into the package")
+    options = parser.parse_args()
+    names: list[str] = []
+    for pattern in options.cases or ["*"]:
+        if not (matches := [name for name in CASES if fnmatchcase(name, pattern)]):
+            parser.error(f"no case matches {pattern!r}; there are {', '.join(CASES)}")
+        names += matches
+    for name in dict.fromkeys(names):
+        start = time.monotonic()
+        model, edition = name.removeprefix("sdxl.").split("@")
+        CASES[name](edition, options.to / edition / model)
+        print(f"{name}: {time.monotonic() - start:.0f} s", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    main()

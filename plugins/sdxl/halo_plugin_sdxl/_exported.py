@@ -1,0 +1,57 @@
+"""The cases whose graphs are in this package: editions mini, small and full."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import attrs
+
+from halo_core import Case, exported_case
+
+DATA = Path(__file__).parent / "data"
+
+DESCRIPTIONS = {
+    "clip": "CLIP-L and OpenCLIP-bigG on a prompt and a negative prompt",
+    "unet": "One guided UNet step in f16",
+    "punet_fp16": "One guided UNet step: int8 convolutions and linears, f16 attention",
+    "punet_fp8": "One guided UNet step: int8 convolutions and linears, f8 attention",
+    "vae": "The VAE decoder, with attention as matrix products",
+    "vae_fused": "The VAE decoder, with fused attention",
+    "e2e": "Tokens and noise to a picture: CLIP, three UNet steps and the VAE",
+}
+PICTURES = {"vae", "vae_fused", "e2e"}
+PIPELINE = ("clip", "unet", "vae")
+
+# The limit on relative RMS error. README.md has the measured error behind each.
+LIMITS = {
+    "clip@mini": 0.005,
+    "unet@mini": 0.015,
+    "punet_fp16@mini": 0.07,
+    "punet_fp8@mini": 0.07,
+    "vae@mini": 0.006,
+    "e2e@mini": 0.01,
+}
+
+
+def _case(model: str, edition: str) -> Case:
+    case = exported_case(
+        f"sdxl.{model}@{edition}",
+        DATA / edition / model,
+        checks={"relative_rms": {"limit": LIMITS[f"{model}@{edition}"]}},
+        description=DESCRIPTIONS[model],
+        images=[0] if model in PICTURES else [],
+    )
+    return _link(case, [_case(part, edition) for part in PIPELINE]) if model == "e2e" else case
+
+
+def _link(driver: Case, parts: list[Case]) -> Case:
+    """Load the parts' very own modules before the driver's, so that each is compiled only once."""
+    return attrs.evolve(
+        driver,
+        modules=[module for case in (*parts, driver) for module in case.modules],
+        parameters={scope: files for part in parts for scope, files in part.parameters.items()},
+    )
+
+
+def cases() -> Iterator[Case]:
+    for name in LIMITS:
+        yield _case(*name.split("@"))
