@@ -3,18 +3,13 @@
 These names, `hookspecs`, `testing` and `export` are the whole public surface.
 """
 
-import pluggy as _pluggy
-
 from halo_core._artifacts import File, Generated, Tensor, Url, seeded_tensor, seeded_weights
 from halo_core._errors import HaloError, UsageError
 from halo_core._exported import exported_case
 from halo_core._results import Check, Download, Fetcher, Finding, Metric, Output, Result
 from halo_core._toolchain import Toolchain
-from halo_core._values import Case, Device, Module, Variant
-
-__version__ = "0.1.0"
-
-hookimpl = _pluggy.HookimplMarker("halo")
+from halo_core._values import Case, Device, Module, Variant, hookimpl
+from halo_core._version import __version__
 
 __all__ = [
     "Case",
@@ -35,6 +30,7 @@ __all__ = [
     "Url",
     "UsageError",
     "Variant",
+    "__version__",
     "exported_case",
     "hookimpl",
     "seeded_tensor",

@@ -35,7 +35,7 @@ class File:
 class Url:
     """A file to download. Without `sha256`, the content seen first is kept until refreshed."""
 
-    url: str = attrs.field(converter=str.strip)
+    url: str = attrs.field(converter=lambda text: str(text).strip())
     sha256: str | None = attrs.field(default=None, converter=_digest)
 
 

@@ -26,11 +26,16 @@ class Output:
 
 @attrs.frozen
 class Finding:
-    """A check's answer. It passes when `error` is at most `limit`; `detail` explains a failure."""
+    """A check's answer. It passes when `error` is at most `limit`.
+
+    `detail` explains a failure. `worst` is the flat index of the element to show with it, where
+    that is not the one that differs most.
+    """
 
     error: float = attrs.field(converter=float)
     limit: float = attrs.field(converter=float)
     detail: str = ""
+    worst: int | None = attrs.field(default=None, kw_only=True)
 
     @property
     def passed(self) -> bool:

@@ -81,3 +81,10 @@ class TensorType(NamedTuple):
         if not self.fits_npy:
             import ml_dtypes  # noqa: F401  Registers its types with NumPy.
         return np.dtype(ELEMENTS[self.element].numpy)
+
+
+def default_atol(element: str) -> float:
+    """The tolerance of a case that gives none: exact for integers, and tight for floats."""
+    if "i" in element or element.startswith("f8"):
+        return 0.0
+    return {"f16": 1e-3, "bf16": 1e-2}.get(element, 1e-4)

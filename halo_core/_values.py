@@ -5,9 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import attrs
+import pluggy
 
 from halo_core._artifacts import Artifact, Value, artifact
 from halo_core._errors import UsageError, nearest
+
+hookimpl = pluggy.HookimplMarker("halo")
 
 EDITIONS = ("mini", "small", "full", "upstream")
 STAGES = ("fetch", "compile", "run", "check", "measure")
@@ -37,17 +40,25 @@ def _name(text: str) -> str:
     return text
 
 
+def _optional_artifact(value: Artifact | None) -> Artifact | None:
+    return None if value is None else artifact(value)
+
+
 @attrs.frozen
 class Module:
     """One MLIR source, compiled by itself.
 
     `flags` is a list for every device, or lists by device tag (`"*"` is every device). They follow
     the device's own flags and replace any that set the same option; with `device_flags=False` they
-    stand alone. `tuning_specs`, by device tag or SKU, make the `tuned` variant.
+    stand alone. `tuning_spec` always applies; `tuning_specs`, by device tag or SKU, make the
+    `tuned` variant.
     """
 
     source: Artifact = attrs.field(converter=artifact)
     flags: Mapping[str, tuple[str, ...]] = attrs.field(factory=dict, converter=_flags_by_tag)
+    tuning_spec: Artifact | None = attrs.field(
+        default=None, converter=_optional_artifact, kw_only=True
+    )
     tuning_specs: Mapping[str, Artifact] = attrs.field(factory=dict, kw_only=True)
     device_flags: bool = attrs.field(default=True, kw_only=True)
 
@@ -137,9 +148,9 @@ class Device:
     compile_flags: tuple[str, ...] = attrs.field(default=(), converter=clean_flags, kw_only=True)
     run_flags: tuple[str, ...] = attrs.field(default=(), converter=clean_flags, kw_only=True)
 
-
-def _optional_artifact(value: Artifact | None) -> Artifact | None:
-    return None if value is None else artifact(value)
+    @property
+    def is_cpu(self) -> bool:
+        return self.driver.startswith("local")
 
 
 @attrs.frozen

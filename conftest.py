@@ -1,0 +1,27 @@
+"""Keeps every test, core's and the plugins', out of the user's own folders."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+
+def pytest_configure(config):
+    """One cache for the whole run, xdist's workers included, so each model compiles once."""
+    if "HALO_TEST_CACHE" not in os.environ:
+        folder = tempfile.TemporaryDirectory(prefix="halo-test-cache-")
+        config.add_cleanup(folder.cleanup)
+        os.environ["HALO_TEST_CACHE"] = folder.name
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_folders(tmp_path_factory):
+    base = tmp_path_factory.getbasetemp()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HALO_CACHE_DIR", str(Path(os.environ["HALO_TEST_CACHE"]).absolute()))
+        patch.setenv("HALO_DATA_DIR", str(base / "data"))
+        patch.setenv("HALO_LOCK_DIR", str(base / "locks"))
+        for name in ("ROCM_CHIP", "HF_TOKEN", "GITHUB_STEP_SUMMARY"):
+            patch.delenv(name, raising=False)
+        yield

@@ -1,0 +1,3 @@
+from halo_core._cli import main
+
+main()

@@ -1,0 +1,20 @@
+"""CPUs, AMD and NVIDIA GPUs, and Vulkan."""
+
+from collections.abc import Iterator
+
+from halo_core._iree import targets
+from halo_core._values import Device, hookimpl
+
+
+@hookimpl
+def halo_devices() -> Iterator[Device]:
+    yield Device("cpu", "local-task", tags={"cpu"}, compile_flags=targets.CPU)
+    yield Device("cpu-sync", "local-sync", tags={"cpu", "sync"}, compile_flags=targets.CPU)
+    for chip in ("gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201"):
+        yield Device(
+            f"hip-{chip}", "hip", tags={"gpu", "hip", chip}, compile_flags=targets.hip(chip)
+        )
+    for chip in ("sm80", "sm86", "sm89", "sm120"):
+        flags = targets.cuda(chip)
+        yield Device(f"cuda-{chip}", "cuda", tags={"gpu", "cuda", chip}, compile_flags=flags)
+    yield Device("vulkan", "vulkan", tags={"gpu", "vulkan"}, compile_flags=targets.VULKAN)

@@ -1,0 +1,25 @@
+"""The default, the optimisation levels, and a case's own tuning specs."""
+
+from collections.abc import Iterator
+
+import attrs
+
+from halo_core._iree import targets
+from halo_core._values import ANY_DEVICE, Case, Device, Module, Variant, hookimpl
+
+
+@hookimpl
+def halo_variants(case: Case, device: Device) -> Iterator[Variant]:
+    yield Variant("default")
+    for level in ("O0", "O1", "O2", "O3"):
+        yield Variant(level, [targets.opt_level(level)])
+    modules = [_tuned(module, device) for module in case.modules]
+    if any(module.tuning_spec for module in modules):
+        yield Variant("tuned", modules=modules)
+
+
+def _tuned(module: Module, device: Device) -> Module:
+    for tag, spec in module.tuning_specs.items():
+        if tag == ANY_DEVICE or tag in device.tags:
+            return attrs.evolve(module, tuning_spec=spec)
+    return module

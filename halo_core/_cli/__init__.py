@@ -1,0 +1,79 @@
+"""The command line. Each command is one module, imported only when it is wanted."""
+
+import importlib
+import os
+import signal
+import sys
+from typing import Any
+
+import click
+
+from halo_core._errors import HaloError, UsageError, nearest
+from halo_core._records import UNAVAILABLE, WRONG_USAGE
+from halo_core._reports.figures import printable
+from halo_core._version import __version__
+
+_COMMANDS = {
+    "list": "list_cases",
+    "devices": "devices",
+    "fetch": "fetch",
+    "compile": "compile",
+    "check": "check",
+    "bench": "bench",
+    "repro": "repro",
+    "cache": "cache",
+}
+
+
+class _Halo(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            if not ctx.resilient_parsing:
+                ctx.fail(f"There is no command {cmd_name!r}.{nearest(cmd_name, _COMMANDS)}")
+            return None
+        command: click.Command = importlib.import_module(
+            f"{__name__}.{_COMMANDS[cmd_name]}"
+        ).command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt as interrupt:
+            click.echo("halo: interrupted.", err=True)
+            ctx.exit(128 + (interrupt.args[0] if interrupt.args else signal.SIGINT))
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            ctx.exit(128 + signal.SIGPIPE)
+        except (HaloError, OSError) as error:
+            click.echo(printable(f"halo: {error}"), err=True)
+            ctx.exit(WRONG_USAGE if isinstance(error, UsageError) else UNAVAILABLE)
+
+
+@click.group(cls=_Halo, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="halo")
+def halo() -> None:
+    """Learn whether a model compiled with IREE is still right and still fast.
+
+    \b
+    halo list                     what there is to run
+    halo bench sdxl.punet_fp8     check a case, then time it
+    halo check model.mlir --input=@x.npy --expected_output=@y.npy
+
+    Exit status: 0 as expected; 1 a check, gate or xfail failed; 2 wrong usage, or nothing ran;
+    3 a download, the disk or a device failed.
+    """
+
+
+def _interrupt(number: int, _: object) -> None:
+    raise KeyboardInterrupt(number)
+
+
+def main() -> None:
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
+            signal.signal(number, _interrupt)
+    halo(prog_name="halo")

@@ -1,0 +1,17 @@
+from typing import Any
+
+import click
+
+from halo_core._cli import options
+from halo_core._cli.run import recording, run
+
+
+@click.command("bench")
+@recording
+@options.measuring
+def command(**values: Any) -> None:
+    """Check cases, then time those that are right.
+
+    A TARGET is a case (sdxl.vae@mini), a prefix (sdxl), a glob or an .mlir file.
+    """
+    run("measure", values)

@@ -1,0 +1,15 @@
+from typing import Any
+
+import click
+
+from halo_core._cli.run import recording, run
+
+
+@click.command("check")
+@recording
+def command(**values: Any) -> None:
+    """Run cases, and judge their results.
+
+    A TARGET is a case (sdxl.vae@mini), a prefix (sdxl), a glob or an .mlir file.
+    """
+    run("check", values)

@@ -1,0 +1,109 @@
+"""Progress on standard error: live in a terminal, and a line for each slow thing in a log."""
+
+import sys
+import threading
+import time
+from typing import TYPE_CHECKING, Self
+
+import click
+
+from halo_core._reports.figures import printable, size
+from halo_core._workshop import Observer
+
+if TYPE_CHECKING:
+    from rich.progress import TaskID
+
+_LOG_EVERY = 10.0  # Seconds between lines about one activity.
+
+
+class Lines(Observer):
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._last: dict[str, tuple[str, float, bool]] = {}
+        self.total = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        pass
+
+    def say(self, text: str) -> None:
+        with self._lock:
+            click.echo(printable(text), err=True)
+
+    def warning(self, text: str) -> None:
+        self.say(f"warning: {text}")
+
+    def activity(self, job: str, text: str, done: int = 0, total: int | None = None) -> None:
+        """A few jobs show each step as it starts; a sweep only what goes on for long."""
+        now, (last, since, _) = time.monotonic(), self._last.get(job, ("", 0.0, False))
+        if text != last:
+            self._last[job] = text, now, False
+            if self.total <= 20 and not text.startswith("waiting"):
+                self.say(f"{job}: {text}")
+        elif now - since > _LOG_EVERY:
+            self._last[job] = text, now, True
+            self.say(f"{job}: {text}{_amount(done, total)}")
+
+    def idle(self, job: str) -> None:
+        self._last.pop(job, None)
+
+    def finished(self, count: int, text: str) -> None:
+        if self.total > 1:
+            self.say(f"[{count}/{self.total}] {text}")
+
+
+class Live(Lines):
+    """It redraws only twice a second, to stay out of the way of measurements."""
+
+    def __init__(self) -> None:
+        from rich import console, progress
+
+        super().__init__()
+        self._tasks: dict[str, TaskID] = {}
+        self._display = progress.Progress(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(20),
+            progress.TimeElapsedColumn(),
+            console=console.Console(stderr=True),
+            transient=True,
+            refresh_per_second=2,
+            redirect_stdout=False,
+        )
+
+    def __enter__(self) -> Self:
+        self._display.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._display.stop()
+
+    def say(self, text: str) -> None:
+        self._display.console.out(printable(text), highlight=False)
+
+    def activity(self, job: str, text: str, done: int = 0, total: int | None = None) -> None:
+        self._show(job, f"{job}: {text}{_amount(done, total)}", done, total)
+
+    def idle(self, job: str) -> None:
+        with self._lock:
+            if job in self._tasks:
+                self._display.remove_task(self._tasks.pop(job))
+
+    def finished(self, count: int, text: str) -> None:
+        self._show("", f"{count} of {self.total} done", count, self.total)
+
+    def _show(self, key: str, text: str, done: int, total: int | None) -> None:
+        with self._lock:
+            if key not in self._tasks:
+                self._tasks[key] = self._display.add_task("", total=None)
+            task = self._tasks[key]
+            self._display.update(task, description=printable(text), completed=done, total=total)
+
+
+def _amount(done: int, total: int | None) -> str:
+    return "" if not done else f", {size(done)}" + (f" of {size(total)}" if total else "")
+
+
+def progress() -> Lines:
+    return Live() if sys.stderr.isatty() else Lines()

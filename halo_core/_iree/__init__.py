@@ -1,0 +1,1 @@
+"""The only place that knows IREE's tools, flags and output formats."""

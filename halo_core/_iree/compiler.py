@@ -1,0 +1,144 @@
+"""Driving `iree-compile`, and reading what it wrote."""
+
+import codecs
+import json
+import os
+import re
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from halo_core._errors import Failure, Unavailable, UsageError
+from halo_core._iree import flags as iree_flags
+from halo_core._process import Finished, Supervisor
+from halo_core._toolchain import Toolchain
+
+BINARY = "module.vmfb"
+_STATISTICS = "statistics.json"
+
+_BAD_FLAG = re.compile(
+    r"^iree-compile: (Unknown command line argument|for the -.* option:|Too many positional)"
+    r"|error: Unknown (ROCM|HIP|CUDA|Vulkan) target"
+    r"|target (backend|device) .* not registered|references unregistered device"
+    r"|does not refer to a registered pass",
+    re.M | re.I,
+)
+_BAD_SPEC = re.compile(r"(load|parse|open).*(tuning spec|transform (dialect )?library)", re.I)
+
+
+def environment() -> dict[str, str]:
+    """The variables that can change what the compiler writes."""
+    return {name: value for name, value in os.environ.items() if name.startswith("IREE_")}
+
+
+def stage(source: Path, target: Path) -> None:
+    """Put an input under the name that the compiler is to see, less any byte-order mark."""
+    if target.suffix == ".mlir":
+        with source.open("rb") as text:
+            start = text.read(3)
+            if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+                raise UsageError(f"{source} is UTF-16; save it as UTF-8.")
+            if start == codecs.BOM_UTF8:
+                with target.open("wb") as out:
+                    shutil.copyfileobj(text, out)
+                return
+    target.symlink_to(source.absolute())
+
+
+def command(toolchain: Toolchain, source: str, flags: Sequence[str]) -> list[str]:
+    tool = str(toolchain.tool("iree-compile"))
+    return [tool, source, *flags, *iree_flags.statistics(_STATISTICS), "-o", BINARY]
+
+
+def compile_in(
+    supervisor: Supervisor, toolchain: Toolchain, argv: Sequence[str], folder: Path
+) -> dict[str, Any]:
+    """Run a `command` in `folder`, and describe the module that it leaves there."""
+    done = supervisor.run(argv, folder)
+    _raise_for(done, any(map(iree_flags.names_spec, argv)))
+    binary = folder / BINARY
+    if not binary.is_file() or not binary.stat().st_size:
+        raise Failure(f"iree-compile reported success but wrote no module.\n{done.stderr}")
+    return {
+        "seconds": done.seconds,
+        "size": binary.stat().st_size,
+        "functions": _functions(supervisor, toolchain, binary),
+        **_statistics(folder / _STATISTICS),
+    }
+
+
+def _raise_for(done: Finished, has_spec: bool) -> None:
+    log = done.stderr.strip()
+    if "No space left on device" in log:
+        raise Unavailable("the disk filled up while compiling. Try `halo cache prune`.")
+    if done.status in (126, 127):
+        raise Unavailable(f"iree-compile cannot start: {log}")
+    if done.status > 0 and _BAD_FLAG.search(log):
+        cause = re.sub(r"^iree-compile: |\s+Try: .*", "", log, flags=re.M)
+        raise UsageError(f"iree-compile refuses a flag: {' '.join(cause.splitlines()[:2])}")
+    # With a transform library that does not parse, it prints an error and carries on without it.
+    if has_spec and (_BAD_SPEC.search(log) if done.status else "error: " in log):
+        raise UsageError(f"the tuning spec cannot be used.\n{log}")
+    if done.status:
+        raise Failure(f"iree-compile {done.ending}.\n{log}")
+
+
+def _statistics(path: Path) -> dict[str, int]:
+    """A module with no tensor work has none, and then the metrics are absent, not zero."""
+    try:
+        execution = json.loads(path.read_bytes())["stream-aggregate"]["execution"]
+    except (FileNotFoundError, ValueError):
+        return {}
+    return {
+        "dispatches": execution["dispatch-count"],
+        "transient_memory": execution["transient-memory-size"],
+    }
+
+
+def _functions(supervisor: Supervisor, toolchain: Toolchain, binary: Path) -> dict[str, list[int]]:
+    """Each public function, with its numbers of arguments and results."""
+    done = supervisor.run([toolchain.tool("iree-dump-module"), "--output=metadata", binary])
+    if done.status:
+        raise Unavailable(
+            "the runtime cannot read what the compiler wrote; are they of one release?\n"
+            + done.stderr
+        )
+    exported = done.stdout.partition("Exported Functions:")[2].partition("\n//=")[0]
+    return {
+        name: [len(side.split(",")) if side else 0 for side in (arguments, results)]
+        for name, arguments, results in re.findall(
+            r"^ +\[ *\d+\] (.+?)\((.*)\) -> \((.*)\)$", exported, re.M
+        )
+        if not name.startswith("__") and not name.endswith("$async")
+    }
+
+
+def options(supervisor: Supervisor, toolchain: Toolchain) -> list[str]:
+    done = supervisor.run([toolchain.tool("iree-compile"), "--help-list-hidden"])
+    if done.status:
+        raise Unavailable(f"iree-compile --help {done.ending}.\n{done.stderr}")
+    return iree_flags.known_options(done.stdout)
+
+
+def resolve_host(supervisor: Supervisor, toolchain: Toolchain, folder: Path) -> str:
+    """The CPU and the features that `host` means here, in the compiler's words."""
+    empty = folder / "empty.mlir"
+    empty.write_text("module {}")
+    flags = ["--iree-hal-target-backends=llvm-cpu", "--iree-llvmcpu-target-cpu=host"]
+    tool = toolchain.tool("iree-compile")
+    done = supervisor.run([tool, empty, *flags, "--compile-to=preprocessing"])
+    if done.status:
+        raise Unavailable(f"iree-compile cannot describe this CPU.\n{done.stderr}")
+    return done.stdout
+
+
+def plain_text(supervisor: Supervisor, toolchain: Toolchain, source: Path) -> str:
+    """A source as regular text, without comments, type aliases or large constants."""
+    brief = ["--mlir-elide-elementsattrs-if-larger=8", "--mlir-elide-resource-strings-if-larger=8"]
+    printer = toolchain.tool("iree-compile").with_name("iree-opt")
+    tool = [printer] if printer.exists() else [toolchain.tool("iree-compile"), "--compile-to=input"]
+    done = supervisor.run([*tool, source, *brief])
+    if done.status:
+        raise Failure(f"IREE cannot parse the module.\n{done.stderr}")
+    return done.stdout

@@ -1,0 +1,148 @@
+"""Compiler flags: combining them, spelling them for one compiler, and the files that they name."""
+
+import re
+import shlex
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from pathlib import Path
+
+from halo_core._errors import UsageError
+from halo_core._text import read_text
+
+TUNING_SPEC = "--iree-codegen-tuning-spec-path"
+_TRANSFORM_LIBRARY = "--iree-codegen-transform-dialect-library"
+
+# Options that mean the same, newest first.
+_SYNONYMS = [
+    ("--iree-rocm-target", "--iree-hip-target", "--iree-rocm-target-chip"),
+    *(
+        (f"--iree-rocm-{name}", f"--iree-hip-{name}")
+        for name in ("waves-per-eu", "specialize-dispatches", "enable-tensor-ukernels")
+    ),
+    ("--iree-dispatch-creation-enable-aggressive-fusion", "--iree-flow-enable-aggressive-fusion"),
+    (TUNING_SPEC, _TRANSFORM_LIBRARY),
+]
+_PREFETCH, _STAGES = "--iree-llvmgpu-enable-prefetch", "--iree-llvmgpu-prefetch-num-stages"
+# Options that a compiler which lacks them can do without.
+_DISPENSABLE = {"--iree-codegen-gpu-native-math-precision", "--iree-opt-level"}
+# Setting the first overrides a device's choice of the others.
+_SUPERSEDES = {
+    "--iree-hal-target-backends": (
+        "--iree-hal-target-device",
+        "--iree-hal-local-target-device-backends",
+    ),
+    "--iree-llvmcpu-target-triple": ("--iree-llvmcpu-target-cpu",),
+    "--iree-llvmcpu-target-cpu-features": ("--iree-llvmcpu-target-cpu",),
+}
+_STATISTICS = "--iree-scheduling-dump-statistics"
+_NO_MODULE = {"--o", "--compile-to", "--output-format", "--version", "--help"}
+
+
+def option(flag: str) -> str:
+    """A flag's name, with two dashes: the compiler takes one or two."""
+    return "--" + flag.partition("=")[0].lstrip("-")
+
+
+def _meaning(flag: str) -> str:
+    name = option(flag)
+    return next((names[0] for names in _SYNONYMS if name in names), name)
+
+
+def expand(flags: Iterable[str], depth: int = 0) -> Iterator[str]:
+    """The flags, with each `@FILE` or `--flagfile=FILE` replaced by those in the file."""
+    for flag in flags:
+        if not flag.startswith(("@", "--flagfile=")):
+            yield flag
+            continue
+        path = Path(flag.removeprefix("@").removeprefix("--flagfile="))
+        if depth > 8:
+            raise UsageError(f"the flag file {path} includes itself.")
+        lines = (line.strip() for line in read_text(path).splitlines())
+        for line in (line for line in lines if line and not line.startswith(("#", "//"))):
+            try:
+                words = shlex.split(line) if flag.startswith("@") else [line]
+            except ValueError as error:
+                raise UsageError(f"{path}: {error} in {line!r}.") from None
+            yield from expand(words, depth + 1)
+
+
+def combine(device_flags: Sequence[str], later: Sequence[str]) -> list[str]:
+    """A device's flags, less those that `later` sets too (some would add up), then `later`."""
+    later = [flag for flag in expand(later) if not option(flag).startswith(_STATISTICS)]
+    for flag in later:
+        if not flag.startswith("-"):
+            raise UsageError(f"{flag!r} is not a compiler flag. Write each as --name=value.")
+        if option(flag) in _NO_MODULE:
+            raise UsageError(f"{flag} would leave no module to run. Try `halo repro`.")
+    taken = {_meaning(flag) for flag in later}
+    taken |= {other for name in taken for other in _SUPERSEDES.get(name, ())}
+    return [*(flag for flag in expand(device_flags) if _meaning(flag) not in taken), *later]
+
+
+def known_options(help_text: str) -> list[str]:
+    return sorted({option(name) for name in re.findall(r"^\s*\[?(--?[\w-]+)", help_text, re.M)})
+
+
+def translate(flag: str, known: Collection[str]) -> str | None:
+    """`flag` as a compiler with these options spells it, or None if it has no use for it.
+
+    A flag with no known translation is left for the compiler to refuse.
+    """
+    name, (_, equals, value) = option(flag), flag.partition("=")
+    if name in known:
+        return flag
+    for names in (names for names in _SYNONYMS if name in names):
+        return next((f"{other}{equals}{value}" for other in names if other in known), flag)
+    if name == _PREFETCH and _STAGES in known:
+        return None if value.lower() in ("false", "0") else f"{_STAGES}=2"
+    if name == _STAGES and _PREFETCH in known and value in ("0", "1", "2"):
+        return f"{_PREFETCH}={'true' if value == '2' else 'false'}"
+    return None if name in _DISPENSABLE else flag
+
+
+def names_spec(flag: str) -> bool:
+    return _meaning(flag) == TUNING_SPEC
+
+
+def targets_host(flag: str) -> bool:
+    return flag.endswith(("=host", "=native"))
+
+
+def writes_files(flag: str) -> bool:
+    """Whether the flag asks for side output, which a cached compile would not write."""
+    pattern = r"--(.*dump.*-(to|file)|mlir-print-ir-tree-dir|mlir-pass-pipeline-crash-reproducer)"
+    return re.fullmatch(pattern, option(flag)) is not None
+
+
+def with_absolute_output(flag: str) -> str:
+    name, _, value = flag.partition("=")
+    return flag if value in ("", "-") else f"{name}={Path(value).absolute()}"
+
+
+def replace_paths(flag: str, replace: Callable[[Path], str]) -> str:
+    """`flag`, with each file or folder that it reads replaced by `replace(path)`."""
+    name, equals, value = flag.partition("=")
+    takes_path = re.search(r"(path|paths|file|filename|library|spec|dir|from|objects?)$", name)
+
+    def is_input(text: str) -> bool:
+        # A bare word such as "local" or "host" is a setting, whatever lies in this folder.
+        path = Path(text)
+        try:
+            if takes_path:
+                return bool(text) and path.exists()
+            return bool(re.search("[./]", text)) and path.is_file()
+        except OSError:  # Too long for a name.
+            return False
+
+    if is_input(value):
+        return f"{name}={replace(Path(value))}"
+    before, at, entry_point = value.rpartition("@")
+    if at and is_input(before):
+        return f"{name}={replace(Path(before))}@{entry_point}"
+    if names_spec(flag) and value:
+        raise UsageError(f"the tuning spec {value} does not exist.")
+    parts = re.split(r"([=,{}() ])", value)
+    return name + equals + "".join(replace(Path(p)) if is_input(p) else p for p in parts)
+
+
+def statistics(file: str) -> list[str]:
+    return [f"{_STATISTICS}-format=json", f"{_STATISTICS}-file={file}"]

@@ -1,0 +1,212 @@
+"""Calling a compiled function with `iree-run-module`, and timing it."""
+
+import json
+import re
+import sys
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+import attrs
+
+from halo_core._errors import Failure, Unavailable, UsageError, nearest
+from halo_core._iree import flags as iree_flags
+from halo_core._process import Finished, Supervisor
+from halo_core._toolchain import Toolchain
+from halo_core._types import TensorType
+
+RUN, BENCHMARK = "iree-run-module", "iree-benchmark-module"
+
+_HALOS_OWN = re.compile(
+    r"--(module|function|input|output|parameters|device|help|expected_.*|dispatch_statistics"
+    r"|benchmark_(format|filter|out.*|list_tests|dry_run|.*aggregates_only))"
+)
+# What the help text leaves out of its list of values.
+_UNLISTED = re.compile(r"--(device_allocator|task_topology_cpu_ids|executable_plugin|time_unit)")
+_MISFIT = re.compile(
+    r"mismatch; expected.*hal\.buffer_view\.assert|parsing function inputs"
+    r"|input list and function mismatch|flag '.*' not recognized|FLAGS ERROR"
+    r"|NOT_FOUND;.*(parameter|no provider registered|required module)"
+    r"|parameter range out of bounds",
+    re.S,
+)
+_NO_DEVICE = re.compile(r"creating (driver for device|device|default device)|INCOMPATIBLE; HAL dev")
+_NO_ROOM = re.compile(r"out of disk space|No space left")
+_MILLISECONDS = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "s": 1e3}
+
+# A child's peak memory starts at its parent's, so a small process stands between halo and the tool.
+_MEASURE_MEMORY = """
+import os, sys
+_, status, usage = os.wait4(os.posix_spawn(sys.argv[2], sys.argv[2:], os.environ), 0)
+with open(sys.argv[1], "w") as file:
+    print(usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024), file=file)
+if os.WIFSIGNALED(status):
+    os.kill(os.getpid(), os.WTERMSIG(status))
+sys.exit(os.WEXITSTATUS(status))
+"""
+
+
+@attrs.frozen
+class Call:
+    """Everything that both tools need to call one function."""
+
+    device: str
+    modules: Sequence[str | Path]  # Dependencies first.
+    function: str
+    parameters: Sequence[tuple[str, str | Path]]
+    inputs: Sequence[str]
+    flags: Sequence[str] = ()
+
+    def arguments(self) -> list[str]:
+        return [
+            f"--device={self.device}",
+            *(f"--module={module}" for module in self.modules),
+            *(f"--parameters={f'{scope}=' if scope else ''}{p}" for scope, p in self.parameters),
+            f"--function={self.function}",
+            *(f"--input={value}" for value in self.inputs),
+            *self.flags,
+        ]
+
+
+@attrs.frozen
+class Written:
+    """A result on disk: raw elements of `type` or, without one, a `.npy` file."""
+
+    path: Path
+    type: TensorType | None = None
+
+
+@attrs.frozen
+class Ran:
+    argv: Sequence[str]
+    seconds: float
+    results: Sequence[Written]
+    peak_memory: int | None
+
+
+def file_value(type: TensorType, path: str | Path) -> str:
+    return f"{type}=@{path}"
+
+
+def options(supervisor: Supervisor, toolchain: Toolchain, tool: str) -> list[str]:
+    done = supervisor.run([toolchain.tool(tool), "--help"])
+    text = done.stdout + done.stderr
+    return iree_flags.known_options(re.sub(r"^# (?=--\w+=)", "", text, flags=re.M))
+
+
+def check_flags(flags: Sequence[str], known: Collection[str], tool: str) -> None:
+    """`iree-benchmark-module` would ignore an unknown flag, and report a time all the same."""
+    for flag in flags:
+        name = flag.partition("=")[0]
+        if _HALOS_OWN.fullmatch(name):
+            raise UsageError(f"{name} is halo's to set; leave it out of the flags for {tool}.")
+        if name in ("--batch_size", "--batch_concurrency") and flag != f"{name}=1":
+            raise UsageError(f"{flag} would divide the time of one call; leave it out.")
+        if name not in known and not _UNLISTED.fullmatch(name):
+            raise UsageError(f"{tool} has no flag {name}.{nearest(name, known)}")
+
+
+def _raise_for(done: Finished, tool: str, detail: str = "") -> None:
+    if not done.status and not detail:
+        return
+    log = re.sub(r"\x1b\[\d+m", "", f"{detail}\n{done.stderr}").strip()
+    log = re.sub(r"^\s*\S+\.[ch]c?:\d+: ", "", log, flags=re.M)
+    if _MISFIT.search(log):
+        cause = re.sub(r"; while invoking native.*?(?=`|\Z)", ". ", log, count=1, flags=re.S)
+        if "but have f64" in log:
+            cause += "\nIREE turns f64 into f32 unless --iree-input-demote-f64-to-f32=false."
+        raise UsageError(f"the inputs, weights or flags do not fit the function: {cause}")
+    if _NO_DEVICE.search(log) or done.status in (126, 127):
+        raise Unavailable(f"the device cannot run this module.\n{log}")
+    if _NO_ROOM.search(log):
+        raise Unavailable(f"the results could not be written.\n{log}")
+    raise Failure(f"{tool} {done.ending if done.status else 'reported an error'}.\n{log}")
+
+
+def run(
+    supervisor: Supervisor,
+    toolchain: Toolchain,
+    call: Call,
+    count: int,
+    folder: Path,
+    *,
+    fits_npy: bool,
+    measure_memory: bool,
+) -> Ran:
+    """Call the function, and leave its `count` results in `folder`.
+
+    Only `.npy` output carries a type, and it cannot hold bf16 or f8. Those take two calls: one
+    that prints the types, and one that writes the bytes.
+    """
+    base = [str(toolchain.tool(RUN)), *call.arguments()]
+    memory = folder / "memory"
+    prefix = [sys.executable, "-IS", "-c", _MEASURE_MEMORY, str(memory)] if measure_memory else []
+
+    def write(results: list[Written]) -> tuple[Finished, Ran]:
+        argv = [*base, *(f"--output=@{result.path}" for result in results)]
+        done = supervisor.run([*prefix, *argv], name=RUN)
+        peak = int(memory.read_text()) if memory.exists() else None
+        return done, Ran(argv, done.seconds, results, peak)
+
+    if fits_npy:
+        done, ran = write([Written(folder / f"{index}.npy") for index in range(count)])
+    if not fits_npy or (done.status and "unsupported data encoding" in done.stderr):
+        done = supervisor.run([*base, "--output_max_element_count=1"])
+        _raise_for(done, RUN)
+        printed = re.findall(r"^result\[\d+\]: (?:hal\.buffer_view\n)?(\w+)=", done.stdout, re.M)
+        if len(printed) != count:
+            raise UsageError(f"{call.function} returns something other than tensors and scalars.")
+        types = enumerate(map(TensorType.parse, printed))
+        done, ran = write([Written(folder / f"{index}.bin", type) for index, type in types])
+    _raise_for(done, RUN)
+    for index, result in enumerate(ran.results):
+        size = result.path.stat().st_size if result.path.exists() else None
+        if size is None or (size != result.type.nbytes if result.type else size == 0):
+            raise Failure(f"{RUN} reported success but did not write all of result {index}.")
+    return ran
+
+
+def benchmark_command(
+    toolchain: Toolchain, call: Call, repetitions: int, seconds: float, flags: Sequence[str]
+) -> list[str]:
+    """One launch: a warm-up, then repetitions of at least `seconds` each. `flags` come last."""
+    return [
+        str(toolchain.tool(BENCHMARK)),
+        *call.arguments(),
+        "--benchmark_format=json",
+        f"--benchmark_min_warmup_time={seconds:g}",
+        f"--benchmark_min_time={seconds:g}s",
+        f"--benchmark_repetitions={repetitions}",
+        *flags,
+    ]
+
+
+def benchmark(supervisor: Supervisor, argv: Sequence[str]) -> list[float]:
+    return repetition_times(supervisor.run(argv))
+
+
+def repetition_times(done: Finished) -> list[float]:
+    """Milliseconds per call, for each repetition. A failed call can come with status 0."""
+    try:
+        start = re.search(r"^\{", done.stdout, re.M)
+        report, _ = json.JSONDecoder().raw_decode(done.stdout, start.start() if start else 0)
+        rows = [row for row in report["benchmarks"] if row["run_type"] == "iteration"]
+    except (ValueError, KeyError, TypeError):
+        rows = []
+    errors = [row.get("error_message", "error") for row in rows if row.get("error_occurred")]
+    _raise_for(done, BENCHMARK, errors[0] if errors else "")
+    times = [row["real_time"] * _MILLISECONDS[row["time_unit"]] for row in rows]
+    if not times or not all(time > 0 for time in times):
+        raise Failure(f"{BENCHMARK} reported no time.\n{done.stderr}")
+    return times
+
+
+def expectation_flags(
+    expected: Sequence[str | None], atol: float, rtol: float, known: Collection[str]
+) -> list[str]:
+    """Flags with which `iree-run-module` compares results itself, for use without halo."""
+    limits = {f"--expected_{type}_threshold": atol for type in ("f16", "bf16", "f32", "f64")}
+    limits["--expected_rtol"] = rtol
+    return [
+        *(f"--expected_output={value or '(ignored)'}" for value in expected),
+        *(f"{name}={limit:g}" for name, limit in limits.items() if name in known),
+    ]

@@ -1,0 +1,82 @@
+"""Finding IREE's binaries, without importing IREE."""
+
+import importlib.util
+import os
+import re
+import shutil
+from pathlib import Path
+
+from halo_core._errors import Unavailable, UsageError
+from halo_core._toolchain import Toolchain
+
+_COMPILER = "iree/compiler/_mlir_libs"
+_RUNTIME = "iree/_runtime_libs"
+_FOLDERS = ("compiler", "_mlir_libs", "_runtime_libs")
+_TOOLS = ("iree-compile", "iree-run-module", "iree-benchmark-module", "iree-dump-module")
+
+
+def is_release(text: str) -> bool:
+    return re.fullmatch(r"\d+\.\d+(\.\d+)?(rc\d+)?", text) is not None
+
+
+def requirements(release: str) -> list[str]:
+    """What to install for a release. A patch of the compiler may have no runtime of its own."""
+    series = ".".join(release.split(".")[:2])
+    runtime = f"=={release}" if "rc" in release else f">={series},<={release}"
+    return [f"iree-base-compiler=={release}", f"iree-base-runtime{runtime}"]
+
+
+def installed() -> Toolchain:
+    """The toolchain beside halo."""
+    spec = importlib.util.find_spec("iree")
+    roots = [Path(place).parent for place in (spec and spec.submodule_search_locations) or ()]
+    if found := _in_packages(roots):
+        return found
+    raise Unavailable("IREE is not installed: pip install iree-base-compiler iree-base-runtime")
+
+
+def at(path: Path) -> Toolchain:
+    """The toolchain in a venv, a folder of packages, or a build or install folder."""
+    path = path.expanduser().absolute()
+    if not path.is_dir():
+        raise UsageError(f"{path} is neither an IREE release, such as 3.14.0, nor a folder.")
+    if found := _in_packages([path, *path.glob("lib/python*/site-packages")]):
+        return found
+    for folder in (path / "tools", path / "bin", path):
+        if (folder / "iree-compile").is_file():
+            if missing := [tool for tool in _TOOLS if not (folder / tool).is_file()]:
+                raise UsageError(f"{folder} lacks {', '.join(missing)}; build that too.")
+            return Toolchain(None, folder, folder)
+    raise UsageError(f"{path} holds no iree-compile: it is not a venv with IREE or a build folder.")
+
+
+def _in_packages(roots: list[Path]) -> Toolchain | None:
+    compiler = next((root for root in roots if (root / _COMPILER / "iree-compile").exists()), None)
+    runtime = next((root for root in roots if (root / _RUNTIME).is_dir()), None)
+    if compiler is None or runtime is None:
+        return None
+    # The wheel's own version: its tools call 3.14.0 "3.14.0rc20261115".
+    wheel = next(compiler.glob("iree_base_compiler-*.dist-info"), None)
+    version = wheel.stem.partition("-")[2] if wheel else None
+    return Toolchain(version, compiler / _COMPILER, runtime / _RUNTIME)
+
+
+def compiler_files(toolchain: Toolchain) -> list[Path]:
+    """All that decides what the compiler writes: `iree-compile` itself is a stub."""
+    stub = toolchain.tool("iree-compile").resolve()
+    files = [stub]
+    for folder in (stub.parent, stub.parent.parent / "lib", stub.parent.parent / "lib64"):
+        for pattern in ("libIREECompiler.*", "iree-lld", "iree_platform_libs/*/*"):
+            files += sorted(folder.glob(pattern))
+    for searched in filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")):
+        files += sorted(Path(searched).glob("libIREECompiler.*"))
+    return [file for file in files if file.is_file()]
+
+
+def keep_only_tools(packages: Path) -> None:
+    """Drop the Python bindings from installed wheels: each file kept is checked on each use."""
+    for folder in (packages / "iree", packages / "iree/compiler", packages / _COMPILER):
+        for path in folder.iterdir():
+            wanted = path.name.startswith(("iree", "lib")) or path.name in _FOLDERS
+            if not wanted:
+                shutil.rmtree(path) if path.is_dir() else path.unlink()

@@ -1,0 +1,72 @@
+"""Locks between threads and processes. The kernel frees them when their holder dies."""
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+Waiting = Callable[[], None]
+
+
+class Busy(Exception):
+    """Someone else holds the lock."""
+
+
+def give_up() -> None:
+    raise Busy
+
+
+@contextlib.contextmanager
+def lock(path: Path, waiting: Waiting, *, shared: bool = False) -> Iterator[None]:
+    """Hold `path`, calling `waiting` while someone else does; it raises to stop the wait.
+
+    A lock is an empty folder, which any user can open. An exclusive holder may remove it.
+    """
+    mode = (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB
+    while True:
+        with contextlib.suppress(FileExistsError):
+            path.mkdir(parents=True)
+        with contextlib.ExitStack() as stack:
+            try:
+                handle = os.open(path, os.O_RDONLY)
+                stack.callback(os.close, handle)
+                fcntl.flock(handle, mode)
+                held = os.path.samestat(os.fstat(handle), path.stat())
+            except (BlockingIOError, FileNotFoundError):
+                held = False
+            if held:
+                yield
+                return
+        waiting()
+        time.sleep(0.02)
+
+
+def _machine_folder() -> Path:
+    """One place for every halo on this machine, whatever its user, cache or TMPDIR."""
+    folder = Path(os.environ.get("HALO_LOCK_DIR") or "/tmp/halo-locks")
+    with contextlib.suppress(FileExistsError):
+        folder.mkdir(parents=True)
+        folder.chmod(0o1777)
+    return folder
+
+
+@contextlib.contextmanager
+def machine(waiting: Waiting, *, alone: bool) -> Iterator[None]:
+    """Share the machine with halo's other work or, to measure, have it alone.
+
+    Everyone passes through the queue, so a stream of compiles cannot starve a measurement.
+    """
+    folder = _machine_folder()
+    with contextlib.ExitStack() as stack:
+        with lock(folder / "queue", waiting):
+            stack.enter_context(lock(folder / "machine", waiting, shared=not alone))
+        yield
+
+
+def device(uri: str, waiting: Waiting) -> contextlib.AbstractContextManager[None]:
+    """Have one device alone."""
+    name = hashlib.sha256(uri.encode()).hexdigest()[:16]
+    return lock(_machine_folder() / f"device-{name}", waiting)

@@ -1,0 +1,129 @@
+"""Child processes that never outlive their time limit, the run, or halo itself."""
+
+import contextlib
+import math
+import os
+import selectors
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from halo_core._errors import Failure, Stopped, Unavailable
+
+DEFAULT_TIMEOUT = 3600.0
+POLL = 0.05
+_STDOUT_KEPT = 256 << 20
+_STDERR_KEPT = 32 << 10
+
+Argv = Sequence[str | Path]
+
+
+@attrs.frozen
+class Finished:
+    status: int
+    stdout: str
+    stderr: str
+    seconds: float
+
+    @property
+    def ending(self) -> str:
+        if self.status < 0:
+            return f"crashed ({signal.strsignal(-self.status)})"
+        return f"failed with status {self.status}"
+
+
+class _Capture:
+    """The start and the end of a stream, however long it is."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._head = bytearray()
+        self._tail = b""
+
+    def add(self, data: bytes) -> None:
+        room = self._limit - len(self._head)
+        self._head += data[:room]
+        self._tail = (self._tail + data[room:])[-_STDERR_KEPT:]
+
+    def text(self) -> str:
+        gap = b"\n[...]\n" if len(self._tail) == _STDERR_KEPT else b""
+        return (self._head + gap + self._tail).decode(errors="replace")
+
+
+@contextlib.contextmanager
+def spawn(argv: Argv, **options: Any) -> Iterator["subprocess.Popen[bytes]"]:
+    """Start `argv` in a process group that ends with the block, or with halo if it is killed.
+
+    The group's leader only waits for its input to close, which the kernel does however halo dies.
+    """
+    guard = ["/bin/sh", "-c", "read line; kill -s KILL 0"]
+    with subprocess.Popen(guard, stdin=subprocess.PIPE, process_group=0) as leader:
+        try:
+            child = subprocess.Popen(
+                argv, stdin=subprocess.DEVNULL, process_group=leader.pid, **options
+            )
+        except OSError as error:
+            raise Unavailable(f"cannot start {argv[0]}: {error.strerror}.") from None
+        with child:
+            try:
+                yield child
+            finally:
+                os.killpg(leader.pid, signal.SIGKILL)
+
+
+class Supervisor:
+    """The clocks of one run: a timeout for each step, a deadline for all, and a way to stop."""
+
+    def __init__(self, timeout: float = DEFAULT_TIMEOUT, deadline: float | None = None) -> None:
+        self.timeout = timeout
+        self._deadline = deadline
+        self._end = time.monotonic() + (math.inf if deadline is None else deadline)
+        self._stopped = threading.Event()
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    @property
+    def stopped(self) -> bool:
+        return self._stopped.is_set()
+
+    def check(self) -> None:
+        """Raise if the run is over."""
+        if self.stopped:
+            raise Stopped("interrupted.")
+        if time.monotonic() > self._end:
+            raise Stopped(f"the run reached its --deadline of {self._deadline:g} s.")
+
+    def run(self, argv: Argv, cwd: Path | None = None, name: str = "") -> Finished:
+        """Run a tool to its end. One that outlasts the timeout is a `Failure`."""
+        self.check()
+        start = time.monotonic()
+        stdout, stderr = _Capture(_STDOUT_KEPT), _Capture(_STDERR_KEPT)
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        with spawn(argv, cwd=cwd, **pipes) as child, selectors.DefaultSelector() as selector:
+            assert child.stdout and child.stderr
+            selector.register(child.stdout, selectors.EVENT_READ, stdout)
+            selector.register(child.stderr, selectors.EVENT_READ, stderr)
+            while True:
+                ended = child.poll() is not None
+                ready = selector.select(0 if ended else POLL if selector.get_map() else 0.001)
+                if ended and not ready:
+                    break
+                for key, _ in ready:
+                    if data := os.read(key.fd, 1 << 16):
+                        key.data.add(data)
+                    else:
+                        selector.unregister(key.fileobj)
+                self.check()
+                if time.monotonic() - start > self.timeout:
+                    raise Failure(self.timed_out(name or Path(argv[0]).name))
+        return Finished(child.returncode, stdout.text(), stderr.text(), time.monotonic() - start)
+
+    def timed_out(self, what: str) -> str:
+        return f"{what} timed out after {self.timeout:g} s. Allow it more with --timeout."

@@ -1,0 +1,68 @@
+"""Running many jobs: everything up to the check in parallel, then measurements one at a time."""
+
+import contextlib
+import resource
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from halo_core._attempt import Attempt
+from halo_core._plan import Job
+from halo_core._records import Record
+from halo_core._registry import Registry
+from halo_core._workshop import Workshop
+
+# Jobs are measured in waves, so that a long sweep leaves records as it goes and holds few files.
+_WAVE_PER_THREAD = 16
+_OPEN_FILES = 1 << 16
+
+
+def run(
+    jobs: Sequence[Job],
+    goal: str,
+    shop: Workshop,
+    registry: Registry,
+    emit: Callable[[Record], None],
+    *,
+    threads: int,
+    launches: int,
+) -> None:
+    """Take each job as far as the stage `goal`. `emit` gets each record, one at a time."""
+    emitting = threading.Lock()
+
+    def finish(attempt: Attempt) -> None:
+        with attempt.desk, emitting:
+            if not attempt.was_interrupted:
+                emit(attempt.record())
+
+    def prepare(job: Job, waiting: contextlib.ExitStack) -> Attempt | None:
+        attempt = Attempt(job, goal, shop, registry)
+        attempt.prepare()
+        if attempt.is_ready_to_measure:
+            waiting.enter_context(attempt.desk)
+            return attempt
+        finish(attempt)
+        return None
+
+    _allow_open_files()
+    wave = _WAVE_PER_THREAD * threads if goal == "measure" else max(len(jobs), 1)
+    for start in range(0, len(jobs), wave):
+        with contextlib.ExitStack() as waiting, ThreadPoolExecutor(threads) as pool:
+            try:
+                prepared = pool.map(lambda job: prepare(job, waiting), jobs[start : start + wave])
+                for attempt in [attempt for attempt in prepared if attempt]:
+                    attempt.measure(launches)
+                    finish(attempt)
+            except BaseException:
+                shop.supervisor.stop()
+                pool.shutdown(cancel_futures=True)
+                raise
+
+
+def _allow_open_files() -> None:
+    """Each lease on a cache entry is an open file."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < _OPEN_FILES:
+        with contextlib.suppress(ValueError):
+            wanted = _OPEN_FILES if hard < 0 else min(hard, _OPEN_FILES)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

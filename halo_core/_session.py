@@ -1,0 +1,172 @@
+"""One use of halo, from its options to its records. The command line and the tests share it."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from halo_core import _expectations, _hardware, _machine, _plan, _registry, _targets, hookspecs
+from halo_core._artifacts import File, Url
+from halo_core._errors import UsageError
+from halo_core._folders import cache_folder
+from halo_core._iree import cards
+from halo_core._process import DEFAULT_TIMEOUT, Supervisor
+from halo_core._records import Record
+from halo_core._store import Store
+from halo_core._toolchain import Toolchain
+from halo_core._urls import Network
+from halo_core._values import Case, clean_flags
+from halo_core._workers import Workers
+from halo_core._workshop import Desk, Observer, Workshop
+
+
+@attrs.frozen(kw_only=True)
+class Options:
+    """The command line's options; docs/commands.md describes them."""
+
+    targets: Sequence[str] = ()
+    one_off: _targets.OneOff = attrs.field(factory=_targets.OneOff)
+    devices: Sequence[str] = ()
+    sku: str | None = None
+    variants: Sequence[str] = ()
+    flags: Sequence[str] = ()
+    tuning_spec: str | None = None
+    benchmark_flags: Sequence[str] = ()
+    iree: str | None = None
+    tags: str = ""
+    names: str = ""
+    plugins: Sequence[Path] = ()
+    expectations: Sequence[Path] = ()
+    timeout: float = DEFAULT_TIMEOUT
+    deadline: float | None = None
+    jobs: int | None = None
+    launches: int | None = None
+    offline: bool = False
+    mirrors: Sequence[str] = ()
+    refresh: bool = False
+
+
+class Session(contextlib.ExitStack):
+    def __init__(self, options: Options, observer: Observer, cases: Sequence[Case] = ()) -> None:
+        """`cases` stand beside the plugins' own, in place of any of the same name."""
+        super().__init__()
+        self.options = options
+        self._observer = observer
+        self._warned: set[str] = set()
+        self._warning = threading.Lock()
+        self._supervisor = Supervisor(options.timeout, options.deadline)
+        self.targets = _targets.expand(options.targets)
+        one_offs = options.one_off.cases(self.targets)
+        plugins = _registry.discover(options.plugins, self.warn)
+        self.registry = _registry.Registry(plugins, hookspecs, self.targets, self.warn)
+        self.cases = {**self.registry.cases, **{case.name: case for case in (*one_offs, *cases)}}
+        self._load = functools.cache(_expectations.load)
+        self._probe = functools.cache(lambda driver: self._cards(driver))
+
+    def warn(self, text: str) -> None:
+        with self._warning:
+            if text not in self._warned:
+                self._warned.add(text)
+                self._observer.warning(text)
+
+    @functools.cached_property
+    def shop(self) -> Workshop:
+        supervisor, options = self._supervisor, self.options
+        workers = Workers(supervisor)
+        self.callback(workers.close)
+        mirrors = [_mirror(text) for text in options.mirrors]
+        network = Network(self.registry.fetchers, mirrors, options.offline)
+        store = Store(cache_folder(), supervisor.check)
+        return Workshop(store, supervisor, workers, network, self._observer, options.refresh)
+
+    @functools.cached_property
+    def toolchain(self) -> Toolchain:
+        return self.find_toolchain(self.options.iree)
+
+    def find_toolchain(self, choice: str | None) -> Toolchain:
+        from halo_core import _releases
+
+        return _releases.resolve(self.enter_context(Desk(self.shop, "toolchain")), choice)
+
+    def _cards(self, driver: str) -> Sequence[cards.Card]:
+        return cards.probe(self._supervisor, self.toolchain, driver)
+
+    def place(self, choice: str, *, runs: bool) -> _hardware.Place:
+        devices = self.registry.devices
+        return _hardware.resolve(choice, devices, self._probe, runs=runs, sku=self.options.sku)
+
+    @functools.cached_property
+    def selection(self) -> _plan.Selection:
+        owners = {name: plugin.name for name, plugin in self.registry.owners.items()}
+        return _plan.select(self.cases, owners, self.targets, self.options.names, self.options.tags)
+
+    def expectations(self, case: Case) -> list[_expectations.Expectations]:
+        """A plugin's own file speaks for its own cases alone; a lab's files come after it."""
+        owner = self.registry.owners.get(case.name)
+        shipped = [owner.expectations] if owner and owner.expectations else []
+        return [self._load(path) for path in (*shipped, *self.options.expectations)]
+
+    def report_strays(self, cases: Sequence[Case]) -> None:
+        """Warn of rules that match no case, in every file that speaks for one of `cases`."""
+        owners = dict.fromkeys(self.registry.owners.get(case.name) for case in cases)
+        shipped = [owner.expectations for owner in owners if owner and owner.expectations]
+        for path in (*shipped, *self.options.expectations):
+            for text in self._load(path).strays(self.cases, self._can_be_built):
+                self.warn(text)
+
+    def _can_be_built(self, name: str) -> bool:
+        """Whether a plugin makes such a case on demand, as it does for a kernel's shape."""
+        try:
+            again = _registry.Registry(self.registry.plugins, hookspecs, [name], lambda _: None)
+        except UsageError:
+            return False
+        return name in again.cases
+
+    def plan(self, *, runs: bool, every_edition: bool = False) -> list[_plan.Job]:
+        options, selection = self.options, self.selection
+        choices = options.devices or (self.registry.devices if every_edition else ["cpu"])
+        places = list(dict.fromkeys(self.place(choice, runs=runs) for choice in choices))
+        jobs = _plan.jobs(
+            selection,
+            places,
+            list(dict.fromkeys(options.variants or ["default"])),
+            self.toolchain,
+            self.registry.variants,
+            self.expectations,
+            every_edition=every_edition,
+        )
+        self.report_strays([job.case for job in jobs])
+        if not jobs:
+            raise UsageError(self.why_empty())
+        spec = options.tuning_spec
+        extras: dict[str, Any] = {
+            "flags": clean_flags(options.flags),
+            "benchmark_flags": clean_flags(options.benchmark_flags),
+            "tuning_spec": None if spec is None else Url(spec) if "://" in spec else File(spec),
+        }
+        return [attrs.evolve(job, **extras) for job in jobs] if any(extras.values()) else jobs
+
+    def why_empty(self) -> str:
+        if self.cases:
+            return "nothing is selected: no case is left after -m and -k."
+        return "there are no cases: install a plugin, or name an .mlir file."
+
+    def run(self, jobs: Sequence[_plan.Job], goal: str, emit: Callable[[Record], None]) -> None:
+        from halo_core import _runner, _timing
+
+        threads = self.options.jobs or _machine.cores()
+        launches = self.options.launches or _timing.LAUNCHES
+        _runner.run(jobs, goal, self.shop, self.registry, emit, threads=threads, launches=launches)
+
+
+def _mirror(text: str) -> tuple[str, str]:
+    old, _, new = (part.strip() for part in text.partition("="))
+    if not old or not new:
+        raise UsageError("--mirror takes FROM=TO, two URL prefixes.")
+    if "://" not in new:  # A folder.
+        new = Path(new).expanduser().absolute().as_uri() + ("/" if old.endswith("/") else "")
+    return old, new

@@ -1,0 +1,193 @@
+"""The content-addressed cache. One primitive, `Store.ensure`, is safe between processes."""
+
+import contextlib
+import hashlib
+import json
+import os
+import shutil
+import time
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from halo_core._locks import Busy, Waiting, give_up, lock
+
+_MANIFEST = ".entry.json"
+_ALWAYS_HASHED = 1 << 20
+
+# Fills a folder, and may return facts (JSON values) to keep beside the files.
+Build = Callable[[Path], Mapping[str, Any] | None]
+
+
+def fingerprint(*inputs: object) -> str:
+    """The sha256 of JSON values. The order of a list counts; that of a table's keys does not."""
+    return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()
+
+
+def make_key(kind: str, *inputs: object) -> str:
+    return f"{kind}-{fingerprint(*inputs)[:40]}"
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def files_under(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.rglob("*") if path.is_file())
+
+
+@attrs.frozen
+class Entry:
+    folder: Path
+    digests: Mapping[str, str]
+    facts: Mapping[str, Any]
+    cached: bool = True
+
+
+@attrs.frozen
+class Usage:
+    key: str
+    size: int
+    last_used: float
+
+
+class Store:
+    """Entries by key. Whoever uses one holds a lease on it, which `remove` respects."""
+
+    def __init__(self, folder: Path, waiting: Waiting = lambda: None) -> None:
+        self.folder = folder
+        self._root = folder / "v1"
+        self._waiting = waiting
+
+    @contextlib.contextmanager
+    def ensure(self, key: str, build: Build) -> Iterator[Entry]:
+        """The entry for `key`, built first if it is absent or damaged. Only success is stored."""
+        with self._lease(key):
+            entry = self._read(key, self.digest)
+            if entry is None:
+                with lock(self._root / "locks" / f"{key}.build", self._waiting):
+                    entry = self._read(key, self.digest) or self._publish(key, build)
+            with contextlib.suppress(PermissionError):  # Another user's entry.
+                os.utime(entry.folder)
+            yield entry
+
+    @contextlib.contextmanager
+    def workspace(self, key: str) -> Iterator[Path]:
+        """A folder held alone, which outlasts a failure: the place for a partial download."""
+        with self._lease(key), lock(self._root / "locks" / f"{key}.build", self._waiting):
+            folder = self._root / "work" / key
+            folder.mkdir(parents=True, exist_ok=True)
+            yield folder
+            shutil.rmtree(folder)
+
+    def recall(self, key: str) -> str | None:
+        """A short note that `remember` left."""
+        try:
+            return (self._root / "notes" / key).read_text("ascii", "replace")
+        except FileNotFoundError:
+            return None
+
+    def remember(self, key: str, text: str) -> None:
+        draft = self._root / "notes" / f".{uuid.uuid4()}"
+        draft.parent.mkdir(parents=True, exist_ok=True)
+        draft.write_text(text)
+        draft.replace(draft.with_name(key))
+
+    def digest(self, path: Path) -> str:
+        """A file's sha256. That of a large one is remembered by inode, size and times."""
+        stat = path.stat()
+        if stat.st_size <= _ALWAYS_HASHED:
+            return sha256(path)
+        times = (stat.st_mtime_ns, stat.st_ctime_ns)
+        key = make_key("digest", stat.st_dev, stat.st_ino, stat.st_size, times)
+        if (known := self.recall(key)) and len(known) == 64:
+            return known
+        # A write in the same clock tick as the last one would leave the times as they are.
+        tick = 0.02 if stat.st_ctime_ns % 10**9 else 2.0
+        time.sleep(min(tick, max(0.0, stat.st_ctime + tick - time.time())))
+        digest = sha256(path)
+        self.remember(key, digest)
+        return digest
+
+    def usage(self) -> list[Usage]:
+        """Every entry and every piece of unfinished work, least recently used first."""
+        found = []
+        for folder in (*self._root.glob("entries/*"), *self._root.glob("work/*")):
+            with contextlib.suppress(FileNotFoundError):  # Removed meanwhile.
+                size = sum(path.stat().st_size for path in files_under(folder))
+                found.append(Usage(folder.name, size, folder.stat().st_mtime))
+        return sorted(found, key=lambda usage: usage.last_used)
+
+    def verify(self) -> Iterator[tuple[str, bool]]:
+        """Each key, and whether every byte is as stored. A damaged entry is removed."""
+        for folder in sorted(self._root.glob("entries/*")):
+            key = folder.name
+            with self._lease(key), lock(self._root / "locks" / f"{key}.build", self._waiting):
+                if not folder.exists():
+                    continue
+                if not (intact := self._read(key, sha256) is not None):
+                    self._discard(key)
+            yield key, intact
+
+    def remove(self, key: str) -> bool:
+        """Remove an entry, unless it is in use."""
+        lease = self._root / "locks" / key
+        try:
+            with lock(lease, give_up):
+                self._discard(key)
+                shutil.rmtree(lease.with_name(f"{key}.build"), ignore_errors=True)
+                lease.rmdir()
+        except Busy:
+            return False
+        return True
+
+    def _lease(self, key: str) -> contextlib.AbstractContextManager[None]:
+        return lock(self._root / "locks" / key, self._waiting, shared=True)
+
+    def _read(self, key: str, digest: Callable[[Path], str]) -> Entry | None:
+        folder = self._root / "entries" / key
+        try:
+            manifest = json.loads((folder / _MANIFEST).read_bytes())
+            digests, facts = manifest["digests"], manifest["facts"]
+            intact = manifest["seal"] == fingerprint(key, digests, facts) and all(
+                digest(folder / name) == stored for name, stored in digests.items()
+            )
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            return None
+        return Entry(folder, digests, facts) if intact else None
+
+    def _discard(self, key: str) -> None:
+        """Unpublish by one rename, so that nobody sees half an entry."""
+        work = self._root / "work" / key
+        shutil.rmtree(work, ignore_errors=True)
+        work.parent.mkdir(parents=True, exist_ok=True)
+        with contextlib.suppress(FileNotFoundError):
+            (self._root / "entries" / key).rename(work)
+            shutil.rmtree(work)
+
+    def _publish(self, key: str, build: Build) -> Entry:
+        self._discard(key)
+        work, folder = self._root / "work" / key, self._root / "entries" / key
+        work.mkdir()
+        try:
+            facts = json.loads(json.dumps(build(work) or {}))
+            files = files_under(work)
+            for path in files:
+                path.chmod(path.stat().st_mode & 0o555)
+            digests = {str(path.relative_to(work)): self.digest(path) for path in files}
+            manifest = {
+                "digests": digests,
+                "facts": facts,
+                "seal": fingerprint(key, digests, facts),
+            }
+            (work / _MANIFEST).write_text(json.dumps(manifest))
+            (work / _MANIFEST).chmod(0o444)
+            folder.parent.mkdir(exist_ok=True)
+            work.rename(folder)
+        finally:
+            shutil.rmtree(work, ignore_errors=True)
+        return Entry(folder, digests, facts, cached=False)

@@ -1,0 +1,73 @@
+"""URLs: where one really leads, and how to show it without its secrets."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePosixPath
+from urllib.parse import unquote, urlsplit
+
+import attrs
+
+from halo_core._errors import HaloError, Unavailable, UsageError, nearest
+from halo_core._results import Download, Fetcher
+
+
+def redact(text: str) -> str:
+    """`text`, with the user, password and query taken out of every URL in it."""
+    text = re.sub(r"(?<=://)[^/\s]*@", "", text)
+    return re.sub(r"(://[^\s?#]*)[?#]\S*?(?=[:.,)'\"]*(?:\s|$))", r"\1", text)
+
+
+def suffix(name: str) -> str:
+    """The ending that IREE knows a file by, with a packed file's `.xz` after it."""
+    path = PurePosixPath(name)
+    ending = path.with_suffix("").suffix + ".xz" if path.suffix == ".xz" else path.suffix
+    return ending.lower() if re.fullmatch(r"[.\w]{0,24}", ending) else ""
+
+
+def file_name(url: str) -> str:
+    return PurePosixPath(unquote(urlsplit(url).path)).name
+
+
+def origin(url: str) -> tuple[str, str]:
+    parts = urlsplit(url)
+    return parts.scheme, parts.netloc.rpartition("@")[2].lower()
+
+
+@attrs.frozen
+class Network:
+    fetchers: Mapping[str, Fetcher]
+    mirrors: Sequence[tuple[str, str]] = ()
+    offline: bool = False
+
+    def locate(self, url: str) -> Download | Path | None:
+        """Where to get `url`, or None if that needs a network and there is to be none."""
+        mirrored = self._mirror(url)
+        scheme = mirrored.partition("://")[0].lower()
+        if scheme not in self.fetchers:
+            hint = nearest(scheme, self.fetchers)
+            raise UsageError(f"no plugin fetches {redact(mirrored)}: its scheme is unknown.{hint}")
+        fetcher = self.fetchers[scheme]
+        if self.offline and fetcher.needs_network:
+            return None
+        try:
+            found = fetcher.locate(mirrored)
+        except HaloError:
+            raise
+        except Exception as error:
+            raise Unavailable(redact(f"cannot locate {mirrored}: {error}")) from None
+        if isinstance(found, Download) and mirrored == url != found.url:
+            moved = self._mirror(found.url)
+            if origin(moved) != origin(found.url):
+                return self.locate(found.url)  # Without the headers, which were for that host.
+            found = attrs.evolve(found, url=moved)
+        return None if self.offline and isinstance(found, Download) else found
+
+    def is_local(self, url: str) -> bool:
+        fetcher = self.fetchers.get(self._mirror(url).partition("://")[0].lower())
+        return fetcher is not None and not fetcher.needs_network
+
+    def _mirror(self, url: str) -> str:
+        for old, new in sorted(self.mirrors, key=lambda mirror: -len(mirror[0])):
+            if url.startswith(old):
+                return new + url.removeprefix(old)
+        return url

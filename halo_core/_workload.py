@@ -1,0 +1,128 @@
+"""One job's files: gathering them, compiling them, and the call that they add up to."""
+
+from collections.abc import Sequence
+
+from halo_core import _build, _tensors
+from halo_core._errors import UsageError, nearest
+from halo_core._iree import flags as iree_flags
+from halo_core._iree import runtime
+from halo_core._materialise import Local, materialise
+from halo_core._plan import Job
+from halo_core._store import fingerprint
+from halo_core._values import ANY_DEVICE, Module
+from halo_core._workshop import Desk
+
+
+class Workload:
+    """Fill it in order: `fetch_sources`, `fetch_data` if it is to run, then `compile`."""
+
+    def __init__(self, job: Job, desk: Desk) -> None:
+        self._job = job
+        self._desk = desk
+        self.builder = _build.Builder(desk, job.toolchain)
+        self.recipes: list[_build.Recipe] = []
+        self.weights: dict[str, list[Local]] = {}
+        self.inputs: list[_tensors.Raw] = []
+        self.expected: list[_tensors.Raw | None] = []
+        self.run_flags: list[str] = []
+        self.benchmark_flags: list[str] = []
+        self.compiled: list[_build.Compiled] = []
+
+    def fetch_sources(self) -> None:
+        modules = self._job.variant.modules or self._job.case.modules
+        self.recipes = [self._recipe(module) for module in modules]
+
+    def _recipe(self, module: Module) -> _build.Recipe:
+        job, desk, device = self._job, self._desk, self._job.place.device
+        own = [
+            flag
+            for tag, flags in module.flags.items()
+            if tag == ANY_DEVICE or tag in device.tags
+            for flag in flags
+        ]
+        flags = iree_flags.combine(
+            device.compile_flags if module.device_flags else (),
+            [*own, *job.variant.flags, *job.flags],
+        )
+        spec = job.tuning_spec or job.variant.tuning_spec or module.tuning_spec
+        source = materialise(desk, module.source)
+        return _build.recipe(desk, source, flags, materialise(desk, spec) if spec else None)
+
+    def fetch_data(self) -> None:
+        case, desk = self._job.case, self._desk
+        self.inputs = [_tensors.prepare(desk, value) for value in case.inputs]
+        self.expected = [None if v is None else _tensors.prepare(desk, v) for v in case.expected]
+        if any(value.index for value in self.inputs):
+            raise UsageError("an input cannot be a .npz sample; give a .npy file.")
+        self.weights = {
+            scope: [materialise(desk, file) for file in files]
+            for scope, files in case.parameters.items()
+        }
+
+    def check_runtime_flags(self) -> None:
+        job = self._job
+        shared = [*job.place.device.run_flags, *job.case.run_flags]
+        self.run_flags = self.builder.runtime_flags(shared, runtime.RUN)
+        own = [*job.case.benchmark_flags, *job.benchmark_flags]
+        self.benchmark_flags = self.builder.runtime_flags(own, runtime.BENCHMARK)
+
+    def compile(self) -> None:
+        for recipe in self.recipes:
+            self.compiled.append(self.builder.compile(recipe))
+            self.builder.warn_if_spec_is_idle(recipe, self.compiled[-1])
+
+    def total(self, fact: str) -> float | None:
+        """A figure from the compiler, summed over the modules that have it."""
+        values = [module.facts[fact] for module in self.compiled if fact in module.facts]
+        return sum(values) if values and len(self.compiled) == len(self.recipes) else None
+
+    def function(self) -> tuple[str, int]:
+        """The function to call and its number of results, once the case is seen to fit it."""
+        functions = self.compiled[-1].facts["functions"]
+        name = self._job.case.function
+        if name is None and len(functions) != 1:
+            raise UsageError(
+                f"the module has {len(functions)} public functions; name one with --function."
+                + nearest("", functions)
+            )
+        name = name or next(iter(functions))
+        if name not in functions:
+            raise UsageError(f"the module has no public function {name}.{nearest(name, functions)}")
+        arguments, results = functions[name]
+        if len(self.inputs) != arguments:
+            raise UsageError(f"{name} takes {arguments} input(s), and has {len(self.inputs)}.")
+        if self.expected and len(self.expected) != results:
+            raise UsageError(
+                f"{name} has {results} result(s), but {len(self.expected)} expected output(s). "
+                "To leave one out, give (ignored) on the command line, or None in a case."
+            )
+        return name, results
+
+    def check_weights(self) -> None:
+        sources = [recipe.files[recipe.source] for recipe in self.recipes]
+        self.builder.check_weights(sources, self.weights)
+
+    def call(self) -> runtime.Call:
+        place = self._job.place
+        return runtime.Call(
+            place.card.uri if place.card else place.device.driver,
+            [module.binary.path for module in self.compiled],
+            self.function()[0],
+            [(scope, file.path) for scope, files in self.weights.items() for file in files],
+            [value.argument() for value in self.inputs],
+            self.run_flags,
+        )
+
+    @property
+    def fingerprint(self) -> str:
+        """What was compiled and run, by content, with nothing of the toolchain."""
+        weights: dict[str, Sequence[str]] = {
+            scope: [file.digest for file in files] for scope, files in self.weights.items()
+        }
+        return fingerprint(
+            [recipe.content for recipe in self.recipes],
+            self._job.case.function,
+            weights,
+            [value.content for value in self.inputs],
+            self.run_flags,
+        )[:32]

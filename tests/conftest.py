@@ -1,0 +1,17 @@
+import pytest
+from support import DOUBLE, write
+
+
+@pytest.fixture(autouse=True)
+def _in_a_fresh_folder(tmp_path, monkeypatch):
+    """Each test starts in a folder of its own, with `double.mlir` and no results."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HALO_DATA_DIR", str(tmp_path / "data"))
+    write("double.mlir", DOUBLE)
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    """An empty cache, in place of the one that the tests share."""
+    monkeypatch.setenv("HALO_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
