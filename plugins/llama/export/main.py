@@ -1,0 +1,154 @@
+"""Export the Llama cases: `python plugins/llama/export/main.py [CASE ...]`."""
+
+import argparse
+import math
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub import hf_hub_download
+from llama_configs import LLAMA_8B, MINI
+from llama_models import FP8, FP8_CACHE_SCALE, Decode, Prefill, Step, quantise
+from llama_reference import streamed_reference
+from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
+
+from halo_core import Tensor, seeded_tensor
+from halo_core.export import Published, Seeded, export, no_weights, run_in_float32
+
+DATA = Path(__file__).parents[1] / "halo_plugin_llama" / "data"
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SENTENCE = (
+    "The capital of Italy is Rome, the capital of Spain is Madrid, "
+    "and the capital of France is the city of"
+)
+FP8_PEAK = 224.0
+
+
+def _unit_gain(weight: torch.Tensor) -> tuple[float, float]:
+    """Keeps a signal's variance, so that attention is far from uniform and every layer counts."""
+    bound = round(math.sqrt(3 / weight.shape[1]), 5)
+    return -bound, bound
+
+
+def _weights(config: dict[str, Any], fp8: bool) -> Seeded:
+    if not fp8:
+        return Seeded(ranges={"*_proj.weight": _unit_gain, "lm_head.weight": _unit_gain})
+
+    def scale(inputs: int) -> tuple[float, float]:
+        middle = math.sqrt(3 / inputs) / FP8_PEAK
+        return round(0.8 * middle, 8), round(1.2 * middle, 8)
+
+    return Seeded(
+        ranges={
+            "*_proj.weight": (-FP8_PEAK, FP8_PEAK),
+            "*down_proj.weight_scale": scale(config["intermediate_size"]),
+            "*o_proj.weight_scale": scale(config["num_attention_heads"] * config["head_dim"]),
+            "*.weight_scale": scale(config["hidden_size"]),
+            "*.input_scale": (0.06, 0.08),  # Activations saturate at 14 to 19 times their RMS.
+            "lm_head.weight": _unit_gain,
+        }
+    )
+
+
+def seeded(
+    step: type[Step],
+    config: dict[str, Any],
+    batch: int,
+    length: int,
+    folder: Path,
+    *,
+    fp8: bool = False,
+    keep: int = 1,
+    reference: bool = True,
+) -> None:
+    def build(dtype: torch.dtype) -> Step:
+        with no_weights():
+            llama = LlamaForCausalLM(LlamaConfig(**config))
+            for parameter in llama.parameters():  # The rotary frequencies, a buffer, stay in f32.
+                parameter.data = parameter.data.to(dtype)
+            if fp8:
+                quantise(llama.model.layers)
+        return step(llama, FP8 if fp8 else torch.float16, keep)
+
+    shape = f"{batch}x{length if step is Prefill else 1}"
+    inputs: list[torch.Tensor | Tensor] = [
+        seeded_tensor(f"{shape}xi64", 0, config["vocab_size"] - 1)
+    ]
+    if step is Decode:
+        # The sequences end at different places, so that each has a mask of its own.
+        inputs.append(length - 1 - 3 * torch.arange(batch)[:, None])
+        layers, heads = config["num_hidden_layers"], config["num_key_value_heads"]
+        element, peak = ("f8E4M3FNUZ", 1.7 / FP8_CACHE_SCALE) if fp8 else ("f16", 1.7)
+        cache = f"{layers}x{batch}x{heads}x{length}x{config['head_dim']}x{element}"
+        inputs += [seeded_tensor(cache, -peak, peak, seed=seed) for seed in (1, 2)]
+    module, weights = build(torch.float16), _weights(config, fp8)
+    export(
+        module,
+        inputs,
+        folder,
+        weights=weights,
+        reference=reference and streamed_reference(module, build(torch.float32), inputs, weights),
+        sample=4096 if config is LLAMA_8B else 1 << 16,
+        config=config,
+    )
+
+
+def trained(step: type[Step], folder: Path) -> None:
+    """SmolLM2 in f32. Prefill reads the sentence; decode reads its last token."""
+    llama = LlamaForCausalLM.from_pretrained(SMOL, dtype=torch.float32)
+    tokens = torch.tensor([AutoTokenizer.from_pretrained(SMOL).encode(SENTENCE)])
+    inputs = [tokens]
+    if step is Decode:
+        _, *cache = run_in_float32(Prefill(llama, torch.float16), [tokens[:, :-1]])
+        position = torch.tensor([[tokens.shape[1] - 1]])
+        free_slot = (0, 0, 0, 1)
+        inputs = [tokens[:, -1:], position, *(torch.nn.functional.pad(x, free_slot) for x in cache)]
+    export(
+        step(llama, torch.float16, keep=8 if step is Prefill else 1),
+        inputs,
+        folder,
+        weights=Published(
+            f"hf://{SMOL}/model.safetensors", hf_hub_download(SMOL, "model.safetensors")
+        ),
+        sample=1 << 19,
+        config={"model": SMOL, "sentence": SENTENCE},
+    )
+
+
+CASES: dict[str, Callable[[Path], None]] = {
+    "prefill@mini": partial(seeded, Prefill, MINI, 2, 32, keep=32),
+    "prefill_fp8@mini": partial(seeded, Prefill, MINI, 2, 32, keep=32, fp8=True),
+    "decode@mini": partial(seeded, Decode, MINI, 4, 32),
+    "decode_fp8@mini": partial(seeded, Decode, MINI, 4, 32, fp8=True),
+    "prefill@small": partial(trained, Prefill),
+    "decode@small": partial(trained, Decode),
+    "prefill@full": partial(seeded, Prefill, LLAMA_8B, 4, 128),
+    "prefill_fp8@full": partial(seeded, Prefill, LLAMA_8B, 4, 128, fp8=True),
+    # A reference for 8192 tokens would take 120 TFLOP.
+    "prefill_2048@full": partial(seeded, Prefill, LLAMA_8B, 4, 2048, reference=False),
+    "prefill_fp8_2048@full": partial(seeded, Prefill, LLAMA_8B, 4, 2048, fp8=True, reference=False),
+    "decode@full": partial(seeded, Decode, LLAMA_8B, 4, 128),
+    "decode_fp8@full": partial(seeded, Decode, LLAMA_8B, 4, 128, fp8=True),
+    "decode_2048@full": partial(seeded, Decode, LLAMA_8B, 4, 2048),
+    "decode_fp8_2048@full": partial(seeded, Decode, LLAMA_8B, 4, 2048, fp8=True),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help="default: all")
+    parser.add_argument("--out", type=Path, default=DATA, help="default: the plugin's data folder")
+    arguments = parser.parse_args()
+    names = [name.removeprefix("llama.") for name in arguments.cases] or list(CASES)
+    if unknown := [name for name in names if name not in CASES]:
+        parser.error(f"no case {unknown[0]}; choose from {', '.join(CASES)}")
+    for name in names:
+        print(f"llama.{name}", flush=True)
+        CASES[name](arguments.out / name.replace("@", "-"))
+
+
+if __name__ == "__main__":
+    main()

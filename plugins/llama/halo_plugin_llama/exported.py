@@ -1,0 +1,49 @@
+"""The cases that `export/main.py` writes. The README gives the error behind each limit."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from halo_core import Case, exported_case
+
+DATA = Path(__file__).parent / "data"
+
+MODELS = {"mini": "A two-layer Llama", "small": "SmolLM2-135M-Instruct", "full": "Llama 3.1 8B"}
+
+CASES = [
+    # case, batch, sequence length, limits on the relative RMS and the largest error
+    ("prefill@mini", 2, 32, 0.005, 0.025),
+    ("prefill_fp8@mini", 2, 32, 0.12, None),
+    ("decode@mini", 4, 32, 0.005, 0.025),
+    ("decode_fp8@mini", 4, 32, 0.12, None),
+    ("prefill@small", 1, 23, 0.002, 0.06),
+    ("decode@small", 1, 23, 0.0005, 0.02),
+    # ("prefill@full", 4, 128, 0.02, None),
+    # ("prefill_fp8@full", 4, 128, 0.3, None),
+    ("prefill_2048@full", 4, 2048, None, None),
+    ("prefill_fp8_2048@full", 4, 2048, None, None),
+    # ("decode@full", 4, 128, 0.02, None),
+    # ("decode_fp8@full", 4, 128, 0.3, None),
+    # ("decode_2048@full", 4, 2048, 0.02, None),
+    # ("decode_fp8_2048@full", 4, 2048, 0.3, None),
+]
+TOP_K = {"top_k": {"k": 10, "minimum": 0.95}}
+
+
+def cases() -> Iterator[Case]:
+    for name, batch, length, limit, atol in CASES:
+        edition = name.partition("@")[2]
+        checks: dict[str, Any] = {"relative_rms": {"limit": limit}} if limit else {"finite": {}}
+        if atol:
+            checks["allclose"] = {"atol": atol, "rtol": 0.0}
+        logits = checks | TOP_K if edition == "small" else checks
+        yield exported_case(
+            f"llama.{name}",
+            DATA / name.replace("@", "-"),
+            flags={"hip": ["--iree-opt-level=O3"]},
+            checks=[logits, checks, checks],  # The others are the new keys and values.
+            # These have no smaller edition, which a bare `halo check llama` could run instead.
+            requires=["gpu"] if length == 2048 else [],
+            info={"tokens": batch * (length if name.startswith("prefill") else 1)},
+            description=f"{MODELS[edition]}, batch {batch}, {length} tokens",
+        )

@@ -1,0 +1,84 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from halo_core import testing
+
+F16 = ["llama.prefill", "llama.decode"]
+FP8 = ["llama.prefill_fp8", "llama.decode_fp8"]
+MINI = [f"{name}@mini" for name in F16 + FP8]
+FULL = [f"{name}{length}@full" for name in F16 + FP8 for length in ("", "_2048")]
+PARIS = 7042  # SmolLM2's token for " Paris".
+
+
+def outcomes(records):
+    return {name: record["outcome"] for name, record in records.items()}
+
+
+def test_conforms():
+    testing.conform("llama")
+
+
+def test_listing_imports_nothing_heavy():
+    code = (
+        "import sys, halo_plugin_llama; list(halo_plugin_llama.halo_cases());"
+        "assert not {'numpy', 'torch'} & sys.modules.keys()"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_cpu_runs_the_minis_offline_and_nothing_larger(halo):
+    found = outcomes(halo("check", "llama", "--offline"))
+    assert {name: found[name] for name in found if found[name] != "skip"} == dict.fromkeys(
+        MINI, "pass"
+    )
+
+
+def test_minis_compile_for_hip(halo):
+    records = halo("compile", "llama.*@mini", "--device", "hip-gfx942")
+    assert outcomes(records) == dict.fromkeys(MINI, "pass")
+
+
+def test_minis_compile_for_cuda_except_in_fp8(halo):
+    records = halo("compile", "llama.*@mini", "--device", "cuda-sm80")
+    assert outcomes(records) == {name: "xfail" if "fp8" in name else "pass" for name in MINI}
+
+
+@pytest.mark.parametrize(
+    "name", [*MINI, *(pytest.param(f"{name}@small", marks=pytest.mark.hub) for name in F16)]
+)
+def test_limits_reject_wrong_outputs(name):
+    # Queries reach the results through a softmax alone, so a fault in them is the hardest to see.
+    testing.reject_wrong_outputs(testing.case(name), "model.layers.1.self_attn.q_proj.weight")
+
+
+@pytest.mark.parametrize(("name", "tokens"), [("llama.prefill@mini", 64), ("llama.decode@mini", 4)])
+def test_reports_tokens_per_second(halo, name, tokens):
+    metrics = halo("bench", name)[name]["metrics"]
+    rate = 1000 * tokens / metrics["latency"]["value"]
+    assert metrics["tokens_per_second"]["value"] == pytest.approx(rate, rel=1e-3)
+
+
+@pytest.mark.parametrize("name", ["llama.prefill@mini", "llama.prefill@small", "llama.decode@full"])
+def test_token_count_is_that_of_the_input(name):
+    case = testing.case(name)
+    tokens = case.inputs[0]
+    shape = tokens.type.split("x")[:-1] if hasattr(tokens, "type") else np.load(tokens.path).shape
+    assert case.info["tokens"] == np.prod([int(size) for size in shape])
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize("name", F16)
+def test_trained_model_names_the_capital_of_france(name):
+    logits, _, _ = testing.outputs(testing.case(f"{name}@small"))
+    assert logits[0, -1].argmax() == PARIS
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", FULL)
+def test_full_size_meets_its_goldens(halo, name):
+    record = halo("compile", name, "--device", "hip-gfx942")[name]
+    assert record["outcome"] == "pass"
+    assert {gate["metric"] for gate in record["gates"]} == {"dispatches", "binary_size"}

@@ -1,0 +1,84 @@
+"""The upstream declarations, against stand-ins that have the published files' signatures."""
+
+import json
+
+import pytest
+from halo_plugin_llama import recipe
+
+from halo_core import HaloError
+
+SOURCES = {
+    "iree-test-suites/torch-models/llama_8b_fp16/bs4-2025-10-22.mlir": "f16",
+    "iree-test-suites/torch-models/llama_8b_fp16/greedy_scheduler.mlir": "f16",
+    "iree-test-suites/torch-models/llama_8b_fp8/bs4.mlir": "f8E4M3FNUZ",
+    "halo-models/llm-dev/llama3_8b_random/8b_f16_random.mlir": "f16",
+}
+MODEL = """
+util.global private @w = #stream.parameter.named<"model"::"blk.0.attn_q.weight"> : tensor<8x12xf16>
+util.global private @g = #flow.parameter.named<"model"::"output_norm.weight"> : tensor<8xf32>
+func.func @prefill_bs4(%tokens: tensor<4x?xi64>, %lengths: tensor<4xi64>, %pages: tensor<4x?xi64>,
+    %cache: tensor<?x2097152xELEMENT>) -> tensor<8x12xf16> {
+  %w = util.global.load @w : tensor<8x12xf16>
+  %y = arith.addf %w, %w : tensor<8x12xf16>
+  return %y : tensor<8x12xf16>
+}
+func.func @decode_bs4(%tokens: tensor<4x1xi64>, %lengths: tensor<4xi64>, %starts: tensor<4xi64>,
+    %pages: tensor<4x?xi64>, %cache: tensor<?x2097152xELEMENT>) -> tensor<8xf32> {
+  %g = util.global.load @g : tensor<8xf32>
+  %y = arith.addf %g, %g : tensor<8xf32>
+  return %y : tensor<8xf32>
+}
+"""
+# The cases are for AMD's GPUs alone, so their inputs and weights are tried on copies.
+ON_CPU = """
+import attrs
+from halo_core import hookimpl
+from halo_plugin_llama import upstream
+
+@hookimpl
+def halo_cases():
+    for case in upstream.cases():
+        yield attrs.evolve(case, name=case.name.replace("llama", "copy"), requires=())
+"""
+
+
+@pytest.fixture
+def option(mirror):
+    root, option = mirror
+    for path, element in SOURCES.items():
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+        (root / path).write_text(MODEL.replace("ELEMENT", element))
+    return option
+
+
+def test_every_case_compiles_with_its_flags(halo, option):
+    records = halo("compile", "llama.*@upstream", "--device", "hip-gfx942", option)
+    assert [record["outcome"] for record in records.values()] == ["pass"] * 11
+
+
+def test_data_tiling_has_goldens_of_its_own(halo, option):
+    name = "llama.decode_fp8@upstream"
+    record = halo("compile", name, "--device=hip-gfx942", "--variant=data_tiling", option)[name]
+    assert {gate["metric"]: gate["golden"] for gate in record["gates"]}["dispatches"] == 1744
+
+
+def test_inputs_and_generated_weights_fit_the_signatures(halo, option, tmp_path):
+    (tmp_path / "copies.py").write_text(ON_CPU)
+    names = ["copy.prefill_fp8@upstream", "copy.decode_fp8_2048@upstream"]
+    records = halo("check", *names, "--plugin=copies.py", option)
+    assert [record["outcome"] for record in records.values()] == ["pass", "pass"]
+
+
+def test_recipe_scales_matrices_and_gains(tmp_path):
+    (tmp_path / "model.mlir").write_text(MODEL)
+    recipe.from_mlir(tmp_path, tmp_path / "model.mlir")
+    assert json.loads((tmp_path / "recipe.json").read_text())["tensors"] == {
+        "blk.0.attn_q.weight": ["8x12xf16", -0.5, 0.5],
+        "output_norm.weight": ["8xf32", 0.9, 1.1],
+    }
+
+
+def test_recipe_refuses_a_graph_without_parameters(tmp_path):
+    (tmp_path / "model.mlir").write_text("module {}")
+    with pytest.raises(HaloError, match="names no parameters"):
+        recipe.from_mlir(tmp_path, tmp_path / "model.mlir")

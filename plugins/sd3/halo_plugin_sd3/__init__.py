@@ -1,0 +1,12 @@
+"""Stable Diffusion 3 for halo: the text encoders, the MMDiT and the VAE decoder."""
+
+from collections.abc import Iterator
+
+from halo_core import Case, hookimpl
+from halo_plugin_sd3 import exported, upstream
+
+
+@hookimpl
+def halo_cases() -> Iterator[Case]:
+    yield from exported.cases()
+    yield from upstream.cases()

@@ -1,0 +1,44 @@
+"""The cases that `export/main.py` writes. The README gives the error behind each limit."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from halo_core import Case, exported_case
+
+DATA = Path(__file__).parent / "data"
+
+FLAGS = {"hip": ["--iree-opt-level=O3"]}
+
+MODELS: dict[str, dict[str, Any]] = {
+    "clip": {"description": "CLIP-L, OpenCLIP-bigG and T5, on a prompt and a negative prompt"},
+    "t5": {
+        "description": "The T5 encoder by itself, in f32",
+        # T5 computes its position buckets in i64, which a Vulkan device need not have.
+        "flags": FLAGS | {"vulkan": ["--iree-input-demote-i64-to-i32"]},
+    },
+    "mmdit": {"description": "One denoising step of the diffusion transformer"},
+    "vae": {"description": "The VAE decoder: latents to a picture", "images": [0]},
+}
+
+CASES = [
+    # case, limits on the relative RMS and the largest error
+    ("clip@mini", 0.005, 0.02),
+    ("t5@mini", 1e-5, 5e-5),
+    ("mmdit@mini", 0.004, 0.01),
+    ("vae@mini", 0.004, 0.008),
+    ("t5@small", 1e-5, 2e-5),
+    # ("clip@full", 0.01, 0.1),
+    # ("mmdit@full", 0.01, 0.1),
+    # ("vae@full", 0.01, 0.1),
+]
+
+
+def cases() -> Iterator[Case]:
+    for name, limit, atol in CASES:
+        yield exported_case(
+            f"sd3.{name}",
+            DATA / name.replace("@", "-"),
+            checks={"relative_rms": {"limit": limit}, "allclose": {"atol": atol, "rtol": 0.0}},
+            **{"flags": FLAGS} | MODELS[name.partition("@")[0]],
+        )
