@@ -16,6 +16,10 @@ def _absolute(path: str | os.PathLike[str]) -> Path:
     return Path(path).absolute()
 
 
+def _stripped(text: str) -> str:
+    return text.strip()
+
+
 def _digest(text: str | None) -> str | None:
     if text is None:
         return None
@@ -35,7 +39,7 @@ class File:
 class Url:
     """A file to download. Without `sha256`, the content seen first is kept until refreshed."""
 
-    url: str = attrs.field(converter=lambda text: str(text).strip())
+    url: str = attrs.field(converter=_stripped)
     sha256: str | None = attrs.field(default=None, converter=_digest)
 
 
