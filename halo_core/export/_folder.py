@@ -34,6 +34,7 @@ def export(
     name: str = "module",
     scope: str = "model",
     decompose_attention: bool = False,
+    widen_norms: bool = False,
     rewrite: Callable[[str], str] | None = None,
     sample: int = SAMPLE,
     whole_rows: bool = False,
@@ -50,6 +51,8 @@ def export(
         name: The MLIR module's name: another module can call it as `NAME.main`.
         scope: The parameter scope. Modules that are linked together need one each.
         decompose_attention: Write attention as matrix products and a softmax.
+        widen_norms: Compute f16 and bf16 group and layer norms in f32, as PyTorch does. IREE sums
+            them in their own type, which overflows on large pictures.
         rewrite: Changes the MLIR text, for example to define custom operators.
         sample: A reference with more elements than this is stored as a strided sample.
         whole_rows: Sample whole rows of the last axis, as the `top_k` check needs.
@@ -67,6 +70,7 @@ def export(
         scope=scope,
         locate=weights._stored,
         decompose_attention=decompose_attention,
+        widen_norms=widen_norms,
     )
     text = rewrite(graph.text) if rewrite else graph.text
     if reference is True:

@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from iree.compiler import ir
 from iree.compiler.extras import fx_importer
+from torch.utils._pytree import tree_map_only
 
 from halo_core._errors import UsageError
 from halo_core.export._tensors import type_of
@@ -47,7 +49,14 @@ def _attention(
     return scores.float().softmax(-1).to(value.dtype) @ value
 
 
-class _Parameters(fx_importer.FxImporterHooks):
+def _in_float32(norm: Any, x: torch.Tensor, *arguments: Any, **options: Any) -> Any:
+    if x.dtype not in (torch.float16, torch.bfloat16):
+        return NotImplemented
+    wide = tree_map_only(torch.Tensor, torch.Tensor.float, (x, *arguments))
+    return norm(*wide, **options).to(x.dtype)
+
+
+class _Parameters(fx_importer.FxImporterHooks):  # type: ignore[misc]
     """Turns each weight that the graph reads into a global, loaded from a named parameter."""
 
     def __init__(self, module: torch.nn.Module, scope: str, locate: Locate) -> None:
@@ -97,11 +106,15 @@ def trace(
     scope: str,
     locate: Locate,
     decompose_attention: bool,
+    widen_norms: bool,
 ) -> Graph:
     # IREE cannot legalise `concat`, which is another name for `cat`.
     table: dict[Any, Callable[..., Any]] = {aten.concat.default: aten.cat.default}
     if decompose_attention:
         table[aten.scaled_dot_product_attention.default] = _attention
+    if widen_norms:
+        for norm in (aten.group_norm.default, aten.layer_norm.default):
+            table[norm] = partial(_in_float32, norm)
     with torch.no_grad():
         program = torch.export.export(module, tuple(inputs), strict=False)
         program = program.run_decompositions(table)

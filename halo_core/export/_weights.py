@@ -36,7 +36,8 @@ def no_weights() -> Iterator[None]:
     def to_meta(_: torch.nn.Module, __: str, value: torch.nn.Parameter) -> torch.nn.Parameter:
         return value if value.is_meta else torch.nn.Parameter(value.to("meta"), value.requires_grad)
 
-    with torch.nn.modules.module.register_module_parameter_registration_hook(to_meta):
+    hook: Any = to_meta  # torch's annotation forgets that a hook may return a replacement.
+    with torch.nn.modules.module.register_module_parameter_registration_hook(hook):
         yield
 
 
@@ -44,7 +45,7 @@ def _assign(tensor: torch.Tensor, value: torch.Tensor) -> None:
     """Give `tensor` a value, on any device, keeping its identity so that tied weights stay tied."""
     if tensor.is_meta:
         is_parameter = isinstance(tensor, torch.nn.Parameter)
-        torch.utils.swap_tensors(
+        torch.utils.swap_tensors(  # type: ignore[no-untyped-call]
             tensor, torch.nn.Parameter(value, requires_grad=False) if is_parameter else value
         )
     else:
