@@ -3,7 +3,15 @@
 These names, `hookspecs`, `testing` and `export` are the whole public surface.
 """
 
-from halo_core._artifacts import File, Generated, Tensor, Url, seeded_tensor, seeded_weights
+from halo_core._artifacts import (
+    File,
+    Generated,
+    Synthetic,
+    Tensor,
+    Url,
+    seeded_tensor,
+    seeded_weights,
+)
 from halo_core._errors import HaloError, UsageError
 from halo_core._exported import exported_case
 from halo_core._results import Check, Download, Fetcher, Finding, Metric, Output, Result
@@ -25,6 +33,7 @@ __all__ = [
     "Module",
     "Output",
     "Result",
+    "Synthetic",
     "Tensor",
     "Toolchain",
     "Url",

@@ -1,5 +1,6 @@
 """The ways a declaration names a file or a tensor. Naming one reads nothing."""
 
+import math
 import os
 import re
 from collections.abc import Mapping
@@ -84,6 +85,26 @@ class Tensor:
 
     type: str = attrs.field(converter=_type_text)
     data: Artifact = attrs.field(converter=artifact)
+
+
+ANY_SCOPE = "*"
+
+
+@attrs.frozen
+class Synthetic:
+    """Weights for the parameters that the MLIR `source` declares: random, or all `splat`.
+
+    It stands in a case's `parameters`. Under the scope `"*"`, it serves each scope not named there.
+    """
+
+    source: Artifact = attrs.field(converter=artifact)
+    seed: int = attrs.field(default=0, kw_only=True)
+    splat: float | None = attrs.field(default=None, kw_only=True)
+
+    @splat.validator
+    def _is_finite(self, _: object, value: float | None) -> None:
+        if value is not None and not math.isfinite(value):
+            raise UsageError(f"a splat is a finite number, not {value}.")
 
 
 # A `.npy` artifact, a raw file with its type, or a literal such as "2xf32=1 2" or "8x8xf16=0.5".

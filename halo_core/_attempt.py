@@ -41,7 +41,7 @@ class Attempt:
         self.desk = Desk(shop, job.label)
         self.error: HaloError | None = None
         self.workload: Workload | None = None
-        self._goal = goal
+        self._goal = min(goal, job.case.last_stage, key=STAGES.index)
         self._registry = registry
         self._stage = "fetch"
         self._fingerprint: str | None = None
@@ -62,6 +62,8 @@ class Attempt:
     def prepare(self, inspect: Inspector | None = None) -> None:
         if self.job.skip:
             return
+        for text in self.job.case.warnings:
+            self.desk.warn(text)
         with self._guard():
             self.desk.shop.supervisor.check()
             if problem := self.job.place.problem:
@@ -120,7 +122,9 @@ class Attempt:
             if number in job.case.images and references and (reference := references[number]):
                 self._save_picture(number, results[number], reference)
         shutil.rmtree(folder)
-        if verdict.failures:
+        if verdict.failures and not job.case.finite and not any(references):
+            desk.warn(verdict.message)
+        elif verdict.failures:
             pictures = [f"Expected, actual and difference: {path}" for path in self._pictures]
             raise Failure("\n".join([verdict.message, *pictures]))
 
@@ -157,7 +161,8 @@ class Attempt:
                 self._timer.launch(launches)
             return self._collect()
 
-        verdict = _gates.apply(self.job, self._collect(), remeasure if self._timer else None)
+        again = remeasure if self._timer else None
+        verdict = _gates.apply(self.job, self._fingerprint, self._collect(), again)
         self._gates = verdict.rows
         for text in verdict.warnings:
             self.desk.warn(text)
@@ -208,6 +213,8 @@ class Attempt:
         same = [
             other.name for other in self._registry.devices.values() if other.driver == device.driver
         ]
+        if not same or self.job.case.device:  # Such a case runs nowhere else.
+            return ""
         target = device.name if device.name in same else same[min(1, len(same) - 1)]
         return (
             f"\nCompile for one without running it:  halo compile {name} --device {target}"
@@ -231,7 +238,9 @@ class Attempt:
             return "pass", ""
         if not isinstance(error, Failure):
             return "error", str(error)
-        if rule := next((r for r in job.xfails if r.explains(self._stage, str(error))), None):
+        # A figure past its golden is not the crash or the wrong number that an xfail expects.
+        stage = "measure" if self._gates else self._stage
+        if rule := next((r for r in job.xfails if r.explains(stage, str(error))), None):
             return "xfail", f"{rule.reason}\n{error}"
         return "fail", str(error)
 

@@ -1,5 +1,6 @@
 """`expectations.toml`: failures that are known, and golden values."""
 
+import difflib
 import fnmatch
 import math
 import re
@@ -53,15 +54,17 @@ class Xfail:
 class Golden:
     case: str
     variant: str
-    on: str  # A device's name, or a SKU.
+    on: str  # A device's name, or a SKU. In a case's own table, a glob of SKUs too.
     metric: str
     value: float
     tolerance: float | None = None
+    place: str = attrs.field(default="", eq=False)  # Where it is written, for messages.
+    workload: str | None = None  # A level from the history holds for this workload alone.
 
 
 @attrs.frozen
 class Expectations:
-    path: Path
+    path: Path | str
     xfails: tuple[Xfail, ...]
     goldens: Mapping[str, tuple[Golden, ...]]  # By case.
 
@@ -72,6 +75,9 @@ class Expectations:
             if not on_demand(name):
                 hint = nearest(name, cases)
                 yield f"{self.path}: the rule for {name} matches no known case.{hint}"
+        for variant in {golden.variant for goldens in self.goldens.values() for golden in goldens}:
+            if variant != "default" and difflib.get_close_matches(variant, ["default"], cutoff=0.8):
+                yield f"{self.path}: goldens name the variant {variant}. Did you mean default?"
 
 
 def load(path: Path) -> Expectations:
@@ -81,6 +87,15 @@ def load(path: Path) -> Expectations:
         document = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{path} is not valid TOML: {error}.") from None
+    loaded = parse(document, path)
+    for golden in (golden for goldens in loaded.goldens.values() for golden in goldens):
+        if "*" in golden.on:
+            raise UsageError(f"{path}: a golden is for one device or SKU, not for {golden.on}.")
+    return loaded
+
+
+def parse(document: Mapping[str, Any], path: Path | str) -> Expectations:
+    """`path` is what messages call the document."""
     _table(document, f"{path}", ("xfail", "golden"))
     rules = document.get("xfail", [])
     if not isinstance(rules, list):
@@ -141,4 +156,4 @@ def _goldens(case: str, variants: object, place: str) -> Iterator[Golden]:
                 for key, number in _table(fields, here, ("value", "tolerance"), ["value"]).items():
                     if type(number) not in (int, float) or not 0 <= number < math.inf:
                         raise UsageError(f"{here}: {key} must be a number from 0, not {number!r}.")
-                yield Golden(case=case, variant=variant, on=on, metric=metric, **fields)
+                yield Golden(case=case, variant=variant, on=on, metric=metric, place=here, **fields)

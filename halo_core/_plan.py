@@ -1,5 +1,6 @@
 """From targets, plugins and expectations to jobs. Nothing here touches a file or a device."""
 
+import fnmatch
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -72,6 +73,8 @@ class Selection:
         return sorted(unique.values(), key=lambda case: self.order[case.name])
 
     def _tagged(self, case: Case, device: Device) -> bool:
+        if case.device:  # Its own tags say where it runs; the card's would select too much.
+            return self.tag_test({*case.tags, case.edition})
         return self.tag_test({*case.tags, case.edition, *device.tags, device.name})
 
 
@@ -117,6 +120,13 @@ def _for_device(case: Case, device: Device) -> Case:
     return case
 
 
+def _golden_on(golden: Golden, place: Place) -> Golden:
+    """A golden for a glob of SKUs becomes one for this SKU, if that matches."""
+    if "*" in golden.on and place.card and fnmatch.fnmatchcase(place.card.sku, golden.on):
+        return attrs.evolve(golden, on=place.card.sku)
+    return golden
+
+
 def jobs(
     selection: Selection,
     places: Sequence[Place],
@@ -126,13 +136,18 @@ def jobs(
     expectations: Callable[[Case], Sequence[Expectations]],
     *,
     every_edition: bool = False,
+    own_place: Callable[[Case, Place], Place] = lambda case, place: place,
 ) -> list[Job]:
-    """A case that lacks a tag or a variant still makes a job, which is skipped and says why."""
+    """A case that lacks a tag or a variant still makes a job, which is skipped and says why.
+
+    `own_place` gives where a case goes in place of each of `places`.
+    """
     offered: set[str] = set()
 
     def for_case(case: Case, place: Place) -> Iterator[Job]:
-        device, files = place.device, expectations(case)
+        device = place.device
         case = _for_device(case, device)
+        files = expectations(case)
         available = variants(case, device, toolchain)
         offered.update(available)
         needs = [] if place.problem else unmet(case, device)
@@ -154,19 +169,19 @@ def jobs(
                 goldens=tuple(
                     golden
                     for file in files
-                    for golden in file.goldens.get(case.name, ())
+                    for golden in (_golden_on(g, place) for g in file.goldens.get(case.name, ()))
                     if golden.variant == name and golden.on in device.tags
                 ),
                 skip=skip,
             )
 
-    planned = [
-        job
+    placed = {
+        (case.name, own_place(case, place)): case
         for place in places
         for case in selection.on(place.device, every_edition=every_edition)
-        for job in for_case(case, place)
-    ]
+    }
+    planned = [job for (_, place), case in placed.items() for job in for_case(case, place)]
     for name in variant_names:
-        if planned and name not in offered and not any(place.problem for place in places):
+        if planned and name not in offered and not any(job.place.problem for job in planned):
             raise UsageError(f"no selected case has a variant {name!r}.{nearest(name, offered)}")
     return sorted(planned, key=lambda job: selection.order[job.case.name])

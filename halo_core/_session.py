@@ -19,7 +19,7 @@ from halo_core._records import Record
 from halo_core._store import Store
 from halo_core._toolchain import Toolchain
 from halo_core._urls import Network
-from halo_core._values import Case, clean_flags
+from halo_core._values import Case, Device, clean_flags
 from halo_core._workers import Workers
 from halo_core._workshop import Desk, Observer, Workshop
 
@@ -66,6 +66,7 @@ class Session(contextlib.ExitStack):
         self.cases = {**self.registry.cases, **{case.name: case for case in (*one_offs, *cases)}}
         self._load = functools.cache(_expectations.load)
         self._probe = functools.cache(lambda driver: self._cards(driver))
+        self._resolve = functools.cache(self.place)
 
     def warn(self, text: str) -> None:
         with self._warning:
@@ -95,9 +96,18 @@ class Session(contextlib.ExitStack):
     def _cards(self, driver: str) -> Sequence[cards.Card]:
         return cards.probe(self._supervisor, self.toolchain, driver)
 
-    def place(self, choice: str, *, runs: bool) -> _hardware.Place:
-        devices = self.registry.devices
-        return _hardware.resolve(choice, devices, self._probe, runs=runs, sku=self.options.sku)
+    def place(self, choice: str, *, runs: bool, sku: str | None = None) -> _hardware.Place:
+        devices, sku = self.registry.devices, self.options.sku or sku
+        return _hardware.resolve(choice, devices, self._probe, runs=runs, sku=sku)
+
+    def _place_for(self, case: Case, choice: str, *, runs: bool) -> _hardware.Place:
+        """Where a case goes, given what it says of its device, its SKU and its last stage."""
+        choice = choice if self.options.devices else case.device or choice
+        try:
+            return self._resolve(choice, runs=runs and case.last_stage != "compile", sku=case.sku)
+        except UsageError as error:  # The case's own device is unknown; other jobs go on.
+            problem = f"{error} A plugin adds a device in a few lines."
+            return _hardware.Place(Device(choice, choice), problem=problem)
 
     @functools.cached_property
     def selection(self) -> _plan.Selection:
@@ -107,8 +117,12 @@ class Session(contextlib.ExitStack):
     def expectations(self, case: Case) -> list[_expectations.Expectations]:
         """A plugin's own file speaks for its own cases alone; a lab's files come after it."""
         owner = self.registry.owners.get(case.name)
-        shipped = [owner.expectations] if owner and owner.expectations else []
-        return [self._load(path) for path in (*shipped, *self.options.expectations)]
+        found = [self._load(owner.expectations)] if owner and owner.expectations else []
+        if case.expectations:
+            found.append(_expectations.parse(case.expectations, f"the case {case.name}"))
+            for text in found[-1].strays([case.name], lambda _: False):
+                self.warn(text)
+        return [*found, *map(self._load, self.options.expectations)]
 
     def report_strays(self, cases: Sequence[Case]) -> None:
         """Warn of rules that match no case, in every file that speaks for one of `cases`."""
@@ -126,18 +140,29 @@ class Session(contextlib.ExitStack):
             return False
         return name in again.cases
 
+    def listed(self) -> list[Case]:
+        """The selected cases in every edition, with a warning for what is weak in each."""
+        names = self.options.devices or self.registry.devices
+        cases = self.selection.all_editions([self.place(n, runs=False).device for n in names])
+        self.report_strays(cases)
+        for case in cases:
+            for text in case.warnings:
+                self.warn(f"{case.name}: {text}")
+        return cases
+
     def plan(self, *, runs: bool, every_edition: bool = False) -> list[_plan.Job]:
         options, selection = self.options, self.selection
         choices = options.devices or (self.registry.devices if every_edition else ["cpu"])
-        places = list(dict.fromkeys(self.place(choice, runs=runs) for choice in choices))
+        places = {self.place(choice, runs=runs): choice for choice in choices}
         jobs = _plan.jobs(
             selection,
-            places,
+            list(places),
             list(dict.fromkeys(options.variants or ["default"])),
             self.toolchain,
             self.registry.variants,
             self.expectations,
             every_edition=every_edition,
+            own_place=lambda case, place: self._place_for(case, places[place], runs=runs),
         )
         self.report_strays([job.case for job in jobs])
         if not jobs:

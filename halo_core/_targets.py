@@ -7,12 +7,13 @@ from pathlib import Path
 
 import attrs
 
-from halo_core._artifacts import File, Tensor, Value
+from halo_core._artifacts import ANY_SCOPE, File, Synthetic, Tensor, Value
 from halo_core._errors import UsageError, nearest
 from halo_core._values import Case, Module
 
 MOST_TARGETS = 100_000
 _MLIR = (".mlir", ".mlirbc", ".mlir.xz", ".mlirbc.xz")
+_SYNTHETIC = re.compile(r"(?:(?P<scope>[^=]*)=)?(?P<kind>random|splat)(?::(?P<number>[^/]*))?")
 _BRACES = re.compile(r"\{(?:(\d{1,18})\.\.(\d{1,18})(?:\.\.(\d{1,18}))?|([^{}]*,[^{}]*))\}")
 
 
@@ -101,8 +102,13 @@ class OneOff:
     def _case(self, target: str) -> Case:
         if not Path(target).is_file():
             raise UsageError(f"{target} does not exist.")
-        scopes: dict[str, list[File]] = {}
+        scopes: dict[str, list[File | Synthetic]] = {}
         for text in self.parameters:
+            if made := _SYNTHETIC.fullmatch(text.strip()):
+                weights = _synthetic(File(target), made["kind"], made["number"])
+                scope = ANY_SCOPE if made["scope"] is None else made["scope"]
+                scopes.setdefault(scope, []).append(weights)
+                continue
             scope, _, path = ("", "", text) if Path(text).exists() else text.partition("=")
             scopes.setdefault(scope if path else "", []).append(File(_path(path or scope)))
         limits = {"atol": self.atol, "rtol": self.rtol}
@@ -117,6 +123,17 @@ class OneOff:
             checks={"allclose": limits} if limits else {},
             aliases={target},
         )
+
+
+def _synthetic(source: File, kind: str, number: str | None) -> Synthetic:
+    try:
+        if kind == "random":
+            return Synthetic(source, seed=int(number or 0))
+        return Synthetic(source, splat=float(number or ""))
+    except ValueError:
+        raise UsageError(
+            "made-up weights are written random, random:SEED or splat:VALUE, such as splat:0.01."
+        ) from None
 
 
 def _path(text: str) -> Path:

@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 import pluggy
 
-from halo_core._artifacts import Artifact, Value, artifact
+from halo_core._artifacts import Artifact, Synthetic, Value, artifact
 from halo_core._errors import UsageError, nearest
 
 hookimpl = pluggy.HookimplMarker("halo")
@@ -71,10 +71,13 @@ def _modules(values: Iterable[Module]) -> tuple[Module, ...]:
 
 
 def _parameters(
-    scopes: Mapping[str, Artifact | Sequence[Artifact]],
-) -> dict[str, tuple[Artifact, ...]]:
+    scopes: Mapping[str, Artifact | Synthetic | Sequence[Artifact | Synthetic]],
+) -> dict[str, tuple[Artifact | Synthetic, ...]]:
     return {
-        scope: tuple(map(artifact, files if isinstance(files, Sequence) else [files]))
+        scope: tuple(
+            file if isinstance(file, Synthetic) else artifact(file)
+            for file in (files if isinstance(files, Sequence) else [files])
+        )
         for scope, files in scopes.items()
     }
 
@@ -97,7 +100,7 @@ class Case:
     name: str = attrs.field(converter=_name)
     modules: tuple[Module, ...] = attrs.field(converter=_modules)
     function: str | None = attrs.field(default=None, kw_only=True)
-    parameters: Mapping[str, tuple[Artifact, ...]] = attrs.field(
+    parameters: Mapping[str, tuple[Artifact | Synthetic, ...]] = attrs.field(
         factory=dict, converter=_parameters, kw_only=True
     )
     inputs: tuple[Value, ...] = attrs.field(default=(), converter=_inputs, kw_only=True)
@@ -118,13 +121,27 @@ class Case:
     overrides: Mapping[str, Mapping[str, Any]] = attrs.field(factory=dict, kw_only=True)
     # More targets that select this case, such as the path that it was read from.
     aliases: frozenset[str] = attrs.field(default=(), converter=_names, kw_only=True)
+    # What stand in for --device and --sku when those are not given.
+    device: str | None = attrs.field(default=None, kw_only=True)
+    sku: str | None = attrs.field(default=None, kw_only=True)
+    # No command takes the case further: "compile" needs no card, and "check" is never timed.
+    last_stage: str = attrs.field(default="measure", kw_only=True)
+    # False makes NaN a warning in a case with no expected outputs: for timing on made-up data.
+    finite: bool = attrs.field(default=True, kw_only=True)
+    # The tables of an expectations.toml, for this case alone.
+    expectations: Mapping[str, Any] = attrs.field(factory=dict, kw_only=True)
+    # Sentences for each record, about what is weak in the case.
+    warnings: Sequence[str] = attrs.field(default=(), kw_only=True)
 
     def __attrs_post_init__(self) -> None:
+        if self.last_stage not in (stages := ("compile", "check", "measure")):
+            hint = nearest(self.last_stage, stages)
+            raise UsageError(f"{self.name} cannot end at {self.last_stage!r}.{hint}")
         if not self.modules:
             raise UsageError(f"{self.name} has no modules.")
         if not isinstance(self.checks, Mapping) and len(self.checks) != len(self.expected):
             raise UsageError(f"{self.name}: a list of checks needs one table per expected output.")
-        fields = attrs.fields_dict(Case).keys() - {"name", "overrides"}
+        fields = attrs.fields_dict(Case).keys() - {"name", "overrides", "device", "sku"}
         for key in (key for changes in self.overrides.values() for key in changes):
             if key not in fields:
                 raise UsageError(f"{self.name} cannot override {key!r}.{nearest(key, fields)}")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from halo_core import _build, _tensors
+from halo_core import _build, _synthetic, _tensors
 from halo_core._errors import UsageError, nearest
 from halo_core._iree import flags as iree_flags
 from halo_core._iree import runtime
@@ -11,6 +11,13 @@ from halo_core._plan import Job
 from halo_core._store import fingerprint
 from halo_core._values import ANY_DEVICE, Module
 from halo_core._workshop import Desk
+
+
+def _is_zeros(value: _tensors.Raw) -> bool:
+    if value.data is None:
+        return value.type is not None or not float(value.literal)
+    with value.data.path.open("rb") as file:
+        return not any(chunk.strip(b"\0") for chunk in iter(lambda: file.read(1 << 16), b""))
 
 
 class Workload:
@@ -54,10 +61,9 @@ class Workload:
         self.expected = [None if v is None else _tensors.prepare(desk, v) for v in case.expected]
         if any(value.index for value in self.inputs):
             raise UsageError("an input cannot be a .npz sample; give a .npy file.")
-        self.weights = {
-            scope: [materialise(desk, file) for file in files]
-            for scope, files in case.parameters.items()
-        }
+        if any(value.data for value in self.inputs) and all(map(_is_zeros, self.inputs)):
+            desk.warn("every input is all zeros.")
+        self.weights = _synthetic.gather(desk, self._job.toolchain, case.parameters)
 
     def check_runtime_flags(self) -> None:
         job = self._job

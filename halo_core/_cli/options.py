@@ -112,7 +112,12 @@ one_off = group(
     click.option("--function", metavar="NAME", help="For an .mlir file: the function to call."),
     many("--input", "inputs", "VALUE", "For an .mlir file: @x.npy, 2xf32=@x.bin or '2xf32=1 2'."),
     many("--expected_output", "expected", "VALUE", "For an .mlir file: a result, or (ignored)."),
-    many("--parameters", "parameters", "SCOPE=FILE", "For an .mlir file: its weights."),
+    many(
+        "--parameters",
+        "parameters",
+        "SCOPE=FILE",
+        "For an .mlir file: its weights. random[:SEED] or splat:VALUE makes them up.",
+    ),
     click.option("--atol", type=_Number(0), metavar="X", help="For an .mlir file: absolute limit."),
     click.option("--rtol", type=_Number(0), metavar="X", help="For an .mlir file: relative limit."),
 )

@@ -44,6 +44,15 @@ def declared(mlir: str) -> Iterator[tuple[str, str, TensorType]]:
             yield _unescape(scope), _unescape(key), TensorType.parse(type)
 
 
+def packed(mlir: str) -> Iterator[tuple[str, str, TensorType]]:
+    """The parameters that `declared` leaves out, each as the bytes that it takes."""
+    for scope, key, type in _DECLARATION.findall(mlir):
+        found = re.fullmatch(r"((?:\d+x)*)([su]?i(\d+)|f(\d+)\w*)", type)
+        if found and found[2] not in ELEMENTS:
+            bits = TensorType.parse(f"{found[1]}i8").size * int(found[3] or found[4])
+            yield _unescape(scope), _unescape(key), TensorType((-(-bits // 8),), "ui8")
+
+
 def held(supervisor: Supervisor, toolchain: Toolchain, path: Path, name: str) -> list[Held]:
     if path.suffix not in FORMATS:
         raise UsageError(f"{name}: IREE knows weights by their ending, {' or '.join(FORMATS)}.")

@@ -1,0 +1,115 @@
+"""Weights made from what a module declares, so that it can be timed without its real ones."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from halo_core._artifacts import ANY_SCOPE, Artifact, File, Synthetic, seeded_weights
+from halo_core._errors import Unavailable, UsageError, nearest
+from halo_core._iree import compiler, parameters
+from halo_core._materialise import Local, local_in, materialise
+from halo_core._store import make_key
+from halo_core._toolchain import Toolchain
+from halo_core._types import ELEMENTS, TensorType
+from halo_core._workshop import Desk
+
+_SPREAD = 0.0173  # Uniform values within this of zero have a standard deviation of 0.01.
+
+
+def gather(
+    desk: Desk, toolchain: Toolchain, scopes: Mapping[str, Sequence[Artifact | Synthetic]]
+) -> dict[str, list[Local]]:
+    """A case's weights as files, by scope. A key that two modules declare is made once."""
+    files: dict[str, list[Local]] = {}
+    made: set[tuple[str, str]] = set()
+    for scope, entry in [(name, entry) for name in scopes for entry in scopes[name]]:
+        if not isinstance(entry, Synthetic):
+            files.setdefault(scope, []).append(materialise(desk, entry))
+            continue
+        declared = _declared(desk, toolchain, materialise(desk, entry.source))
+        wanted = [scope] if scope != ANY_SCOPE else [s for s in declared if s not in scopes]
+        if not any(name in declared for name in wanted):
+            within = "" if scope == ANY_SCOPE else f" in the scope {scope!r}"
+            hint = nearest(scope, declared) if within else ""
+            desk.warn(f"no weights are made up: the module declares none{within}.{hint}")
+        for name in wanted:
+            types = {k: t for k, t in declared.get(name, {}).items() if (name, k) not in made}
+            made |= {(name, key) for key in types}
+            if types:
+                files.setdefault(name, []).append(
+                    _random(desk, types, entry.seed)
+                    if entry.splat is None
+                    else _splat(desk, toolchain, types, entry.splat)
+                )
+    return files
+
+
+def _declared(desk: Desk, toolchain: Toolchain, source: Local) -> Mapping[str, Mapping[str, str]]:
+    """Each parameter's type, by scope and key."""
+
+    def read(folder: Path) -> dict[str, Any]:
+        staged = folder / f"module{source.path.suffix}"
+        compiler.stage(source.path, staged)
+        text = compiler.plain_text(desk.shop.supervisor, toolchain, staged)
+        staged.unlink()
+        scopes: dict[str, dict[str, str]] = {}
+        for scope, key, type in (*parameters.declared(text), *parameters.packed(text)):
+            scopes.setdefault(scope, {})[key] = str(type)
+        return {"scopes": scopes}
+
+    key = make_key("probe", "declared parameters", source.digest)
+    scopes: Mapping[str, Mapping[str, str]] = desk.facts(key, read)["scopes"]
+    return scopes
+
+
+def _range(type: TensorType) -> tuple[float, float]:
+    """Bounds that keep most models finite and in range."""
+    if type.is_integer:  # A byte is a quantised weight; a wider integer may be an index.
+        return {"i8": (-128, 127), "si8": (-128, 127), "ui8": (0, 255)}.get(type.element, (0, 1))
+    if sum(size > 1 for size in type.shape) < 2 or type.element == "f8E8M0FNU":
+        return _SPREAD / 4, _SPREAD  # It may be a variance, or a scale to divide by.
+    return -_SPREAD, _SPREAD
+
+
+def _random(desk: Desk, types: Mapping[str, str], seed: int) -> Local:
+    tensors = {key: [type, *_range(TensorType.parse(type))] for key, type in types.items()}
+    recipe = json.dumps({"seed": seed, "tensors": tensors}, sort_keys=True)
+
+    def write(folder: Path) -> None:
+        (folder / "recipe.json").write_text(recipe)
+
+    entry = desk.ensure(make_key("tensor", "recipe", recipe), write)
+    return materialise(desk, seeded_weights(File(entry.folder / "recipe.json")))
+
+
+def _splat(desk: Desk, toolchain: Toolchain, types: Mapping[str, str], value: float) -> Local:
+    """An archive holds a splat as one element, so this takes no room whatever the model's size."""
+    tool, file = toolchain.tool("iree-create-parameters"), "weights.irpa"
+    if not tool.is_file():
+        raise UsageError(f"{tool.parent} lacks {tool.name}, which makes splats; build that too.")
+
+    def write(folder: Path) -> None:
+        flags = folder / "flags.txt"
+        lines = (f"--splat={key}={_pattern(key, type, value)}\n" for key, type in types.items())
+        flags.write_text("".join(lines), encoding="utf-8")
+        done = desk.shop.supervisor.run([tool, f"--flagfile={flags}", f"--output={folder / file}"])
+        flags.unlink()
+        if done.status:
+            raise Unavailable(f"{tool.name} {done.ending}.\n{done.stderr}")
+
+    key = make_key("generate", "splat", sorted(types.items()), str(value))
+    return local_in(desk.ensure(key, write, "generate", source=tool.name), file, "the splat")
+
+
+def _pattern(key: str, text: str, value: float) -> str:
+    """The splat as integers with the value's bits, which every release can parse."""
+    import numpy as np
+
+    type = TensorType.parse(text)
+    with np.errstate(all="ignore"):
+        element = np.array([value]).astype(type.dtype)
+    if not np.isfinite(element).all() or (type.is_integer and element[0] != int(value)):
+        raise UsageError(f"the splat {value:g} does not fit the weight {key}, which is {type}.")
+    bits = int.from_bytes(element.tobytes(), "little", signed=True)
+    return f"{type.size}xi{ELEMENTS[type.element].size * 8}={bits}"
