@@ -1,0 +1,116 @@
+"""From targets to test files, and from each file's fields to its format."""
+
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import attrs
+
+from halo_core import Case, UsageError
+from halo_plugin_suites import _fields, _sharktank_models, _torch_models
+from halo_plugin_suites._suite import whole
+
+_TORCH = {key for schema in _torch_models.TESTS.values() for key in schema}
+_MODULE = _torch_models.MODULE.keys()
+_QUALITY, _BENCHMARK = _sharktank_models.QUALITY.keys(), _sharktank_models.BENCHMARK.keys()
+# Fields that no file but a test is likely to have.
+_TELLING = {"markers", "run_args", "mlir", "compiler_flags", "function_run", "golden_time_ms"}
+
+
+def cases(targets: Sequence[str]) -> Iterator[Case]:
+    found: dict[str, tuple[Path, Case]] = {}
+    for target in targets:
+        for path, case in _in_target(target):
+            first, earlier = found.get(case.name, (path, case))
+            if not first.samefile(path):
+                raise UsageError(f"{first} and {path} would both be the case {case.name}.")
+            found[case.name] = path, attrs.evolve(case, aliases={*earlier.aliases, target})
+    return (case for _, case in found.values())
+
+
+def _in_target(target: str) -> list[tuple[Path, Case]]:
+    top = whole(target)
+    if not top.is_dir():
+        if case := _case(top, _kind(top, data := _fields.read(top)), data):
+            return [(top, case)]
+        raise UsageError(f"{target} is not a test. Name a test file, or a folder of them.")
+    paths = list(_json_files(top))
+    if not any(map(_is_telling, paths)) and Path(target).name == target:
+        return []  # A bare word may be a case's name, whatever folders lie here.
+    backend = _sharktank_models.variable("BACKEND")
+    found, left_out = [], 0
+    for path in paths:
+        kind = _kind(path, data := _fields.read(path))
+        if kind is None:
+            logging.getLogger(__name__).warning("warning: %s is not a test or a module.", path)
+        elif kind in ("quality", "benchmark") and backend not in path.name:
+            left_out += 1
+        elif case := _case(path, kind, data):
+            found.append((path, case))
+    if not found:
+        raise UsageError(f"{target} holds no test{f' for BACKEND={backend}' if left_out else ''}.")
+    return found
+
+
+def _json_files(top: Path) -> Iterator[Path]:
+    def refuse(error: OSError) -> None:
+        raise UsageError(f"cannot read {error.filename}: {error.strerror}.")
+
+    seen = set()
+    for folder, folders, files in os.walk(top, onerror=refuse, followlinks=True):
+        if (real := Path(folder).resolve()) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for name in sorted(files):
+            if name.lower().endswith(".json") and not name.startswith("."):
+                yield Path(folder, name)
+
+
+def _is_telling(path: Path) -> bool:
+    try:
+        data = _fields.read(path)
+    except UsageError:
+        return False
+    return isinstance(data, dict) and bool(data.keys() & _TELLING)
+
+
+def _kind(path: Path, data: object) -> str | None:
+    """Which schema a file is held to: "torch", "module", or the older "quality" or "benchmark".
+
+    It goes by the nearest fit, so that a misspelt field is reported and drops no test.
+    """
+    if not isinstance(data, dict):
+        return None
+    keys = data.keys()
+    folder = path.parent.parent.name
+    if "type" in keys:
+        is_module = "mlir" in keys or data["type"] in _torch_models.MODULE_TYPES
+        return "module" if is_module else "torch"
+    if keys & (_TORCH - _QUALITY - _BENCHMARK):
+        return "torch"
+    if "modules" in (path.parent.name, folder) and keys & _MODULE:
+        return "module"
+    if _sharktank_models.QUALITY_FOLDER in (parent.name for parent in path.parents[:2]):
+        return "quality"
+    if folder == _sharktank_models.BENCHMARK_FOLDER and not keys & _MODULE:
+        return "benchmark"
+    if keys & (_BENCHMARK - _QUALITY):
+        return "benchmark"
+    if keys & _MODULE:
+        return "quality" if keys & (_QUALITY - _MODULE) else "module"
+    return "quality" if keys & (_QUALITY - _BENCHMARK - {"outputs"}) else None
+
+
+def _case(path: Path, kind: str | None, data: object) -> Case | None:
+    if kind == "torch" and isinstance(data, dict):
+        return _torch_models.case(path, data)
+    if kind == "quality":
+        return _sharktank_models.quality(path, data)
+    if kind == "benchmark":
+        return _sharktank_models.benchmark(path, data)
+    if kind == "module":
+        _torch_models.module_fields(path, data)
+    return None
