@@ -68,7 +68,7 @@ class Attempt:
             self.desk.shop.supervisor.check()
             if problem := self.job.place.problem:
                 raise Unavailable(problem + self._other_ways())
-            with _locks.machine(self._waiting, alone=False):
+            with self.sharing():
                 self._prepare(inspect)
 
     def _prepare(self, inspect: Inspector | None) -> None:
@@ -148,6 +148,10 @@ class Attempt:
             timer.launch(launches)
             self._timer = timer
             self._gate()
+
+    def sharing(self) -> contextlib.AbstractContextManager[None]:
+        """Keep measurements off the machine, as all other work must."""
+        return _locks.machine(self._waiting, alone=False)
 
     @contextlib.contextmanager
     def alone(self) -> Iterator[None]:

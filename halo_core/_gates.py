@@ -1,12 +1,14 @@
 """Holding metrics against their goldens."""
 
+import difflib
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import attrs
 
+from halo_core import _contention
 from halo_core._errors import Failure, HaloError, Unavailable, UsageError, nearest
 from halo_core._expectations import Golden
 from halo_core._plan import Job
@@ -16,6 +18,10 @@ TIME_TOLERANCE = 0.10
 _MORE_LAUNCHES = 15
 _FALSE_ALARM = 0.001
 _LARGE_IMPROVEMENT = 0.20
+_BUSY = 0.10  # The share of the cores that other programs may take unremarked.
+_MOST_STRETCH = 10.0  # No load excuses a greater slowdown.
+_MEASURED_ONLY = ("latency", "peak_memory")
+_NOT_FROM_LAUNCHES = ("compile_time",)
 
 # Takes more launches, and gives all the metrics anew.
 Remeasure = Callable[[int], Mapping[str, Metric]]
@@ -33,70 +39,126 @@ def is_time(unit: str) -> bool:
     return re.fullmatch(r"[nuµm]?s|.*/s", unit) is not None
 
 
-def apply(job: Job, metrics: Mapping[str, Metric], remeasure: Remeasure | None) -> Verdict:
-    verdict = Verdict()
+def apply(
+    job: Job, workload: str | None, metrics: Mapping[str, Metric], remeasure: Remeasure | None
+) -> Verdict:
+    """Judge a job by those of its goldens that fit its SKU, its `workload` and its metrics."""
     sku = job.place.card and job.place.card.sku
+    fitting = [golden for golden in job.goldens if golden.workload in (None, workload)]
     # A SKU's golden beats a device's; among equals, a later file's beats an earlier one's.
-    goldens = {g.metric: g for g in sorted(job.goldens, key=lambda golden: golden.on == sku)}
+    goldens = {g.metric: g for g in sorted(fitting, key=lambda golden: golden.on == sku)}
+    known = [*metrics, *_MEASURED_ONLY]
     for name, golden in goldens.items():
-        if name not in metrics and remeasure:
-            hint = nearest(name, metrics)
-            raise UsageError(f"a golden names the metric {name}, which this job lacks.{hint}")
+        # A job that is not timed lacks many a metric rightly, so only a near miss is refused.
+        is_misspelt = name not in known and difflib.get_close_matches(name, known, cutoff=0.8)
+        if name not in metrics and (remeasure or is_misspelt):
+            hint = nearest(name, known)
+            raise UsageError(f"{golden.place}: this job has no metric {name}.{hint}")
         if name in metrics and is_time(metrics[name].unit) and sku and golden.on != sku:
             raise UsageError(
-                f"a time is compared only with one from the same SKU: write the golden "
-                f"{golden.on}.{name} as {sku}.{name}."
+                f"{golden.place}: a time is compared only with one from the same SKU: write the "
+                f"golden {golden.on}.{name} as {sku}.{name}."
             )
-    goldens = {
-        name: golden
+    usable = [
+        golden
         for name, golden in goldens.items()
         if name in metrics and (sku or not is_time(metrics[name].unit))
-    }
+    ]
+    return judge(usable, metrics, remeasure, on_cpu=job.place.device.is_cpu)
+
+
+def judge(
+    goldens: Sequence[Golden],
+    metrics: Mapping[str, Metric],
+    remeasure: Remeasure | None,
+    *,
+    on_cpu: bool,
+) -> Verdict:
+    verdict, busy = Verdict(), 0.0
     if remeasure and any(
-        metrics[name].samples and _is_over(metrics[name].value, metrics[name], golden)
-        for name, golden in goldens.items()
+        _samples(metrics[g.metric], metrics) and _is_over(metrics[g.metric], g) for g in goldens
     ):
+        watch = _contention.Watch()
         metrics = remeasure(_MORE_LAUNCHES)
+        busy = watch.share() if on_cpu else 0.0
     problems: dict[str, list[str]] = {}
-    for name, golden in goldens.items():
-        metric = metrics[name]
-        status, limit = _status(metric, golden), _limit(metric, golden)
+    for golden in goldens:
+        metric = metrics[golden.metric]
+        limit, status = _limit(metric, golden), _status(metric, golden, metrics, busy)
+        source = "history" if golden.workload else "golden"
         verdict.rows.append(
-            {"metric": name, "golden": golden.value, "limit": limit, "status": status}
+            {
+                "metric": golden.metric,
+                "golden": golden.value,
+                "limit": limit,
+                "status": status,
+                "on": golden.on,
+                "tolerance": golden.tolerance,
+                "source": source,
+            }
         )
+        digits = ".4g" if is_time(metric.unit) else ".15g"
+        unit = "" if metric.unit == "count" else f" {metric.unit}"
         figures = (
-            f"{name} is {metric.value:.10g} {metric.unit}, against a golden of {golden.value:.10g}"
+            f"{golden.metric} is {metric.value:{digits}}{unit}, against "
+            f"{'a recent level' if golden.workload else 'a golden'} of {golden.value:{digits}}"
         )
         if status == "improved":
-            verdict.warnings.append(f"{figures}: a large improvement.")
+            advice = "" if golden.workload else " `halo accept` keeps it."
+            verdict.warnings.append(f"{figures}: a large improvement.{advice}")
         elif status != "pass":
-            problems.setdefault(status, []).append(f"{figures} (limit {limit:.10g}).")
+            problems.setdefault(status, []).append(f"{figures} (limit {limit:{digits}}).")
     if "fail" in problems:
         verdict.problem = Failure("\n".join(problems["fail"]))
     elif "noisy" in problems:
-        text = "\n".join(problems["noisy"])
+        cause = "Too many launches were within the limit for that to be sure."
+        if busy > _BUSY:
+            cause = f"Other programs took {busy:.0%} of the processor meanwhile."
+        text = "\n".join([*problems["noisy"], f"{cause} Measure again on an idle machine."])
         verdict.problem = Unavailable(f"this machine is too noisy to tell: {text}")
     return verdict
 
 
-def _limit(metric: Metric, golden: Golden) -> float:
+def _samples(metric: Metric, metrics: Mapping[str, Metric]) -> Sequence[float]:
+    """A time or a rate that a plugin derives from the latency is as noisy as the latency."""
+    latency = metrics.get("latency")
+    is_derived = is_time(metric.unit) and metric.name not in _NOT_FROM_LAUNCHES
+    if metric.samples or not latency or not is_derived:
+        return metric.samples
+    power = 1 if metric.better == "lower" else -1
+    return [metric.value * (sample / latency.value) ** power for sample in latency.samples]
+
+
+def _limit(metric: Metric, golden: Golden, stretch: float = 1) -> float:
     default = TIME_TOLERANCE if is_time(metric.unit) else 0
-    factor = 1 + (default if golden.tolerance is None else golden.tolerance)
+    factor = (1 + (default if golden.tolerance is None else golden.tolerance)) * stretch
     return golden.value * factor if metric.better == "lower" else golden.value / factor
 
 
-def _is_over(value: float, metric: Metric, golden: Golden) -> bool:
-    limit = _limit(metric, golden)
+def _is_past(value: float, limit: float, metric: Metric) -> bool:
+    """NaN is past every limit."""
     return not (value <= limit if metric.better == "lower" else value >= limit)
 
 
-def _status(metric: Metric, golden: Golden) -> str:
-    if not _is_over(metric.value, metric, golden):
+def _is_over(metric: Metric, golden: Golden) -> bool:
+    return _is_past(metric.value, _limit(metric, golden), metric)
+
+
+def _stretch(busy: float) -> float:
+    """The most that such a load could slow a launch.
+
+    Fair sharing gives 1 / (1 - busy); threads that wait for each other can lose that twice over.
+    """
+    return 1 / max((1 - busy) ** 2, 1 / _MOST_STRETCH) if busy > _BUSY else 1
+
+
+def _status(metric: Metric, golden: Golden, metrics: Mapping[str, Metric], busy: float) -> str:
+    if not _is_over(metric, golden):
         change = abs(metric.value - golden.value)
         better = (metric.value < golden.value) == (metric.better == "lower")
         return "improved" if better and change > _LARGE_IMPROVEMENT * golden.value else "pass"
     # A sign test: the chance of so many launches over the limit, were their median on it.
-    count = len(metric.samples)
-    over = sum(_is_over(sample, metric, golden) for sample in metric.samples)
+    samples, limit = _samples(metric, metrics), _limit(metric, golden, _stretch(busy))
+    count, over = len(samples), sum(_is_past(sample, limit, metric) for sample in samples)
     chance = sum(math.comb(count, k) for k in range(over, count + 1)) / 2**count
     return "fail" if not count or chance <= _FALSE_ALARM else "noisy"

@@ -9,6 +9,11 @@ from halo_core._cli.run import recording, run
 @click.command("bench")
 @recording
 @options.measuring
+@click.option(
+    "--baseline",
+    type=click.Choice(["history"]),
+    help="Hold each time against its own recent runs, in place of a golden.",
+)
 def command(**values: Any) -> None:
     """Check cases, then time those that are right.
 

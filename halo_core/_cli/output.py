@@ -1,6 +1,7 @@
 """Where a command's results go."""
 
 import contextlib
+import os
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -9,13 +10,39 @@ import click
 
 from halo_core._errors import UsageError
 from halo_core._records import Record, to_line
+from halo_core._reports.figures import printable
 
 _COLOURS = {"pass": "green", "xfail": "yellow", "skip": "yellow"}
-_COLOURS |= dict.fromkeys(("fail", "xpass", "error"), "red")
+_COLOURS |= dict.fromkeys(("fail", "xpass", "error", "slower", "broken"), "red")
 
 
 def paint(cell: str) -> str:
     return click.style(cell, fg=_COLOURS[cell]) if cell in _COLOURS else cell
+
+
+def warn(text: str) -> None:
+    click.echo(printable(f"warning: {text}"), err=True)
+
+
+def check_writable(option: str, file: str) -> None:
+    """An option that was given no file name must not take the next argument for one."""
+    if file == "-":
+        return
+    path = Path(file)
+    if file.startswith("--") or path.suffix in (".mlir", ".mlirbc", ".jsonl", ".toml", ".py"):
+        raise UsageError(f"{option} needs a file of its own to write, not {file}.")
+    existing = next(place for place in (path, *path.absolute().parents) if place.exists())
+    if existing.is_dir() == (existing is path) or not os.access(existing, os.W_OK):
+        raise UsageError(f"cannot write {file} for {option}.")
+
+
+def write(file: str, content: str | bytes) -> None:
+    data = content.encode() if isinstance(content, str) else content
+    if file == "-":
+        click.echo(data, nl=False)
+    else:
+        Path(file).parent.mkdir(parents=True, exist_ok=True)
+        Path(file).write_bytes(data)
 
 
 @contextlib.contextmanager
@@ -36,8 +63,8 @@ def json_lines(file: str | None) -> Iterator[Callable[[Record], None]]:
             except OSError as error:
                 raise UsageError(f"cannot write {file}: {error.strerror}.") from None
 
-        def write(record: Record) -> None:
+        def write_line(record: Record) -> None:
             stream.write(to_line(record))
             stream.flush()
 
-        yield write
+        yield write_line

@@ -1,52 +1,130 @@
 """What `fetch`, `compile`, `check` and `bench` share: they differ in how far they take a job."""
 
+import os
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NoReturn
 
+import attrs
 import click
 
-from halo_core._cli import options, output
+from halo_core import _history
+from halo_core._cli import options, output, reporting
 from halo_core._cli.progress import progress
+from halo_core._errors import UsageError
+from halo_core._plan import Job
 from halo_core._records import Record, exit_status
-from halo_core._reports import figures, table
+from halo_core._reports import figures
 from halo_core._session import Session
+from halo_core._urls import redact
 
 # The options of every command that makes records.
-recording = options.group(options.job, options.json_file)
+recording = options.group(
+    options.job,
+    options.json_file,
+    reporting.formats,
+    reporting.history,
+    options.many("--label", "labels", "TEXT", "Mark this run's records, say with a commit."),
+)
+
+# The options that a command to repeat one job leaves out, or gives values of its own.
+_NOT_REPEATED = {"targets", "devices", "variants", "tags", "names", "jobs", "deadline", "refresh"}
+_NOT_REPEATED |= {"json_file", "labels", "csv_append", "bins", *reporting.FORMATS}
 
 
 def run(goal: str, values: dict[str, Any]) -> NoReturn:
+    repeated = _repeated(values)
     chosen = options.parse(values)
-    json_file = values["json_file"]
+    reports = reporting.Reports.parse(values, [*chosen.plugins, *chosen.expectations])
+    home, name = _history.folder(values["history"]), _history.new_run()
+    verb = click.get_current_context().command.name
     records: list[Record] = []
     order: dict[str, int] = {}
+    gaps = ["the run was stopped before its end."]
     try:
         with progress() as observer, Session(chosen, observer) as session:
             jobs = session.plan(runs=goal in ("check", "measure"))
             order = {job.label: number for number, job in enumerate(jobs)}
             observer.total = len(jobs)
-            with output.json_lines(json_file) as write:
+            keep = _history.keeper(home, name, observer.warning)
+            with output.json_lines(values["json_file"]) as write:
 
                 def emit(record: Record) -> None:
+                    record |= {"run": name, "labels": list(values["labels"])}
+                    if record["outcome"] in figures.UNEXPECTED:
+                        record["command"] = ["halo", verb, *_job(record, session), *repeated]
                     write(record)
-                    records.append(record)
+                    keep(record)
+                    # A long sweep holds only what the reports need.
+                    steps = [{"seconds": sum(step["seconds"] for step in record["steps"])}]
+                    records.append({**record, "steps": steps, "plugins": {}})
                     label = figures.label(record)
                     for text in record["warnings"]:
                         observer.warning(f"{label}: {text}")
-                    observer.finished(len(records), f"{label}: {record['outcome']}")
+                    if label in order:
+                        observer.finished(len(records), f"{label}: {record['outcome']}")
 
-                session.run(jobs, goal, emit)
+                if values.get("baseline"):
+                    _against_history(session, jobs, home, emit)
+                else:
+                    session.run(jobs, goal, emit)
+                gaps = []
     finally:
         if records:
-            records.sort(key=lambda record: order[figures.label(record)])
-            _show(records, to_stderr=json_file == "-")
+            records.sort(key=lambda record: order.get(figures.label(record), len(order)))
+            try:
+                reports.publish(records, gaps, lambda: reporting.series_of(records, home))
+            except (UsageError, OSError) as error:
+                if not gaps and not exit_status(records):
+                    raise
+                output.warn(str(error))  # What went wrong with the jobs matters more.
     raise click.exceptions.Exit(exit_status(records))
 
 
-def _show(records: list[Record], *, to_stderr: bool) -> None:
-    click.echo(table.table(records, output.paint), err=to_stderr)
-    for message in table.messages(records):
-        click.echo(f"\n{message}", err=True)
-    if all(record["outcome"] == "skip" for record in records):
-        click.echo("\nhalo: nothing ran, since every job was skipped.", err=True)
-    elif len(records) > 1:
-        click.echo(f"\n{figures.tally(records)}", err=True)
+def _job(record: Record, session: Session) -> list[str]:
+    """The arguments that select one job. A case that was read from a path needs that path."""
+    case, targets = record["case"], session.targets
+    is_named = case in targets or not any(map(os.path.exists, targets))
+    argv = [case] if is_named else [*targets, "-k", f"^{re.escape(case)}$"]
+    variant = [] if record["variant"] == "default" else [f"--variant={record['variant']}"]
+    return [*argv, f"--device={record['device']}", *variant]
+
+
+def _repeated(values: dict[str, Any]) -> list[str]:
+    """This command's options, as far as they bear on a single job."""
+    context, argv = click.get_current_context(), []
+    for option in context.command.params:
+        name = option.name or ""
+        is_given = context.get_parameter_source(name) is not click.core.ParameterSource.DEFAULT
+        if is_given and name not in _NOT_REPEATED:
+            for value in values[name] if option.multiple else [values[name]]:
+                argv.append(option.opts[0] if value is True else f"{option.opts[0]}={value}")
+    return [redact(word) for word in argv]
+
+
+def _against_history(
+    session: Session, jobs: Sequence[Job], home: Path, emit: Callable[[Record], None]
+) -> None:
+    from halo_core import _baseline, _series
+
+    collector = _series.Collector("latency").read(_history.files(home, session.warn), session.warn)
+    baselines = _baseline.Baselines(collector.series())
+    in_corpora: list[Record] = []
+
+    def remark(record: Record) -> None:
+        record["warnings"] += _baseline.remarks(record)
+        emit(record)
+        if _series.corpus_of(record):
+            in_corpora.append({**record, "steps": []})
+
+    def rerun(members: Sequence[Record]) -> list[Record]:
+        labels = {figures.label(record) for record in members}
+        again: list[Record] = []
+        bare = [attrs.evolve(job, goldens=()) for job in jobs if job.label in labels]
+        session.run(bare, "measure", again.append)
+        return again
+
+    session.run([baselines.equip(job) for job in jobs], "measure", remark)
+    for record in baselines.corpus_records(in_corpora, rerun):
+        remark(record)

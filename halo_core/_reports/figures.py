@@ -2,12 +2,19 @@
 
 import math
 import re
+import shlex
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from halo_core._records import Record
 
 OUTCOMES = ("fail", "xpass", "error", "xfail", "pass", "skip")  # Worst first.
+VERDICTS = ("broken", "slower", "inconclusive", "faster", "same")
+UNEXPECTED = ("fail", "xpass", "error")
+GATED = {"latency": "time", "dispatches": "dispatches", "binary_size": "size"}
+NO_GOLDEN = "no golden"
+
+_STATUS = {"fail": "over", "noisy": "too noisy to tell", "improved": "improved", "pass": "ok"}
 
 
 def number(value: float) -> str:
@@ -57,9 +64,94 @@ def error(record: Record) -> str:
     return f"{row['name']} {measured:.3g} {'<=' if row['passed'] else '>'} {limit:.3g}"
 
 
+def gate(record: Record, name: str) -> Record | None:
+    return next((row for row in record.get("gates", ()) if row["metric"] == name), None)
+
+
+def gated(record: Record) -> list[str]:
+    """The metrics that have a golden or could have one. None, if the job ended before its gates."""
+    if record["outcome"] not in ("pass", "xpass") and not record.get("gates"):
+        return []
+    names = dict.fromkeys([*GATED, *(row["metric"] for row in record.get("gates", ()))])
+    return [name for name in names if name in record["metrics"]]
+
+
+def change(value: float | None, base: float) -> str:
+    if value is None or not base or value == base:
+        return ""
+    share = value / base - 1
+    return f"{share:+.1%}" if abs(share) >= 0.0005 else f"{value - base:+.3g}"
+
+
+def against(record: Record, name: str) -> str:
+    """How one metric stands: `over: +25.0% on golden 8 ms`, or that it has no golden."""
+    if name not in gated(record):
+        return ""
+    if not (row := gate(record, name)):
+        return NO_GOLDEN
+    found = record["metrics"][name]
+    base = f"{row.get('source', 'golden')} {quantity(row['golden'], found['unit'])}"
+    gap = change(found["value"], row["golden"])
+    return f"{_STATUS.get(row['status'], row['status'])}: {gap + ' on ' if gap else ''}{base}"
+
+
+def standing(record: Record) -> str:
+    """All of a job's gates in a few words: `time ok +1.2%; size: no golden`."""
+    parts, missing = [], []
+    for name in gated(record):
+        if row := gate(record, name):
+            gap = change(record["metrics"][name]["value"], row["golden"])
+            status = _STATUS.get(row["status"], row["status"])
+            source = " on history" if row.get("source") == "history" else ""
+            parts.append(f"{GATED.get(name, name)} {status} {gap}".rstrip() + source)
+        else:
+            missing.append(GATED[name])
+    if missing:
+        parts.append(f"{', '.join(missing)}: {NO_GOLDEN}" if parts else NO_GOLDEN)
+    return "; ".join(parts)
+
+
 def label(record: Record) -> str:
-    variant = "" if record["variant"] == "default" else f", {record['variant']}"
+    variant = "" if record.get("variant", "default") == "default" else f", {record['variant']}"
     return f"{record['case']} on {record['device']}{variant}"
+
+
+def log(record: Record) -> str:
+    text: str = record.get("log") or record.get("message") or ""
+    return text
+
+
+def argv(record: Record) -> list[str]:
+    """The command that repeats a job: the one in its record, or else what the record implies."""
+    if record.get("command"):
+        return list(record["command"])
+    goal: str = record.get("goal") or record["stage"]
+    verb = {"measure": "bench", "run": "check"}.get(goal, goal)
+    job = [record["case"], f"--device={record['device']}", f"--variant={record['variant']}"]
+    return ["halo", verb, *job, *(f"--flag={flag}" for flag in record.get("flags", ()))]
+
+
+def command(record: Record) -> str:
+    return shlex.join(argv(record))
+
+
+def ratio(comparison: Record) -> str:
+    """Head over base, with its interval."""
+    if comparison.get("ratio") is None:
+        return ""
+    ends = interval(comparison)
+    return f"{comparison['ratio']:.3f}" + (f" [{ends[0]:.3f}, {ends[1]:.3f}]" if ends else "")
+
+
+def interval(comparison: Record) -> Sequence[float]:
+    ends = comparison.get("interval") or ()
+    return ends if len(ends) == 2 and None not in ends else ()
+
+
+def side(comparison: Record, which: str) -> str:
+    """`3.2.0: 5.5 ms`, for `base` or `head`."""
+    found = comparison.get(which) or {}
+    return ": ".join(filter(None, [found.get("label"), quantity(found.get("latency_ms"), "ms")]))
 
 
 def tally(records: Iterable[Record]) -> str:
@@ -69,4 +161,5 @@ def tally(records: Iterable[Record]) -> str:
 
 def printable(text: str) -> str:
     """Text with no control character left to move a terminal's cursor or break a file."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "\ufffd", text)
+    unfit = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]"
+    return re.sub(unfit, "\ufffd", text.replace("\r\n", "\n"))

@@ -40,10 +40,24 @@ def table(records: Sequence[Record], paint: Paint = str) -> str:
             record["outcome"],
             figures.error(record),
             *(figures.metric(record, name) for name in metrics),
+            figures.standing(record),
         ]
         for record in records
     ]
-    return columns([[*heading, *(name.replace("_", " ") for name in metrics)], *rows], paint)
+    heading += [*(name.replace("_", " ") for name in metrics), "against golden"]
+    return columns([heading, *rows], paint)
+
+
+def comparisons(records: Sequence[Record], paint: Paint = str) -> str:
+    rows = [
+        [
+            *(record[key] for key in ("case", "device", "verdict")),
+            figures.ratio(record),
+            *(figures.side(record, which) for which in ("base", "head")),
+        ]
+        for record in records
+    ]
+    return columns([["case", "device", "verdict", "head/base", "base", "head"], *rows], paint)
 
 
 def messages(records: Sequence[Record]) -> Iterator[str]:
@@ -53,7 +67,7 @@ def messages(records: Sequence[Record]) -> Iterator[str]:
             continue
         lines = [line[:_LINE_WIDTH] for line in record["message"].splitlines()]
         if record["outcome"] == "xfail":
-            lines = [f"fails at {record['stage']}, as expected: {lines[0]}"]
+            lines = [f"fails at {record['stage']}, as expected: {''.join(lines[:1])}"]
         elif len(lines) > _MESSAGE_LINES or "log" in record:
             lines = [*lines[:_MESSAGE_LINES], "(The rest is in the record: add --json FILE.)"]
         yield figures.printable(f"{figures.label(record)}: " + "\n".join(lines))

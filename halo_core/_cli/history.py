@@ -1,0 +1,48 @@
+import fnmatch
+from pathlib import Path
+
+import click
+
+from halo_core import _history, _series
+from halo_core._cli import options, output, reporting
+from halo_core._errors import UsageError, nearest
+from halo_core._reports import trends
+
+
+@click.command("history")
+@click.argument("targets", nargs=-1, metavar="[TARGET]...")
+@click.option("--metric", metavar="NAME", help="Default: latency, or dispatches if never timed.")
+@reporting.history
+@options.json_file
+def command(
+    targets: tuple[str, ...], metric: str | None, history: Path | None, json_file: str | None
+) -> None:
+    """Show each series of earlier runs, and where it changed.
+
+    A series is one workload on one SKU. A TARGET is a case, a corpus, a prefix or a glob.
+    """
+    home = _history.folder(history)
+    collector = _series.Collector(metric).read(_history.files(home, output.warn), output.warn)
+    if not (series := collector.series()):
+        if metric and collector.metrics_seen:
+            hint = nearest(metric, collector.metrics_seen)
+            raise UsageError(f"no run in {home} has the metric {metric}.{hint}")
+        raise UsageError(f"there is no series in {home} yet. Each halo bench adds to it.")
+    names = {one.key.name for one in series}
+    chosen = set() if targets else names
+    for target in targets:
+        if not (found := {name for name in names if _matches(name, target)}):
+            raise UsageError(f"no series matches {target!r}.{nearest(target, names)}")
+        chosen |= found
+    lines = reporting.analyse((one for one in series if one.key.name in chosen), output.warn)
+    if json_file is not None:
+        with output.json_lines(json_file) as write:
+            for trend in lines:
+                write(trends.as_json(trend))
+    click.echo(trends.text(lines), err=json_file == "-")
+
+
+def _matches(name: str, target: str) -> bool:
+    if name == target or name.startswith((f"{target}.", f"{target}@")):
+        return True
+    return any(fnmatch.fnmatchcase(form, target) for form in (name, name.partition("@")[0]))

@@ -1,0 +1,47 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from halo_core import _history, _record_files
+from halo_core._cli import output, reporting
+from halo_core._errors import UsageError
+from halo_core._reports.digest import distinct
+
+
+@click.command("report")
+@click.argument("files", nargs=-1, type=click.Path(exists=True, path_type=Path))
+@reporting.formats
+@reporting.history
+def command(files: tuple[Path, ...], history: Path | None, **values: Any) -> None:
+    """Make reports from saved records, merging any number of runs.
+
+    FILES were written by --json, or are folders of such .jsonl files. With none, it takes the
+    latest run in the history. The page's trends come from FILES and from --history.
+    """
+    gaps: list[str] = []
+
+    def missed(text: str) -> None:
+        gaps.append(text)
+        output.warn(text)
+
+    paths = [
+        path
+        for given in files
+        for path in (_record_files.files_in(given, missed) if given.is_dir() else [given])
+    ]
+    if not files:
+        history = _history.folder(history)
+        paths = [_history.latest(history, output.warn)]
+    elif history and not history.is_dir():
+        raise UsageError(f"the history folder {history} does not exist.")
+    reports = reporting.Reports.parse(values, paths)
+    records = []
+    for path in paths:
+        before = len(gaps)
+        records += (found := _record_files.read([path], missed))
+        if not found and len(gaps) == before:
+            missed(f"{path} has no records.")
+    if not (records := distinct(records)):
+        raise UsageError("there are no records to report.")
+    reports.publish(records, gaps, lambda: reporting.series_of(records, history))

@@ -1,0 +1,200 @@
+"""The report options, which live runs and `halo report` share, and the writing of each report."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import attrs
+import click
+
+from halo_core._cli import options, output
+from halo_core._errors import UsageError
+from halo_core._record_files import Warn
+from halo_core._records import Record
+from halo_core._reports import corpus, figures, table
+from halo_core._reports.digest import Digest, digest
+
+if TYPE_CHECKING:
+    from halo_core._reports.trends import Trend
+    from halo_core._series import Series
+
+FORMATS = {
+    "markdown": "Write a Markdown summary.",
+    "junit": "Write JUnit XML.",
+    "html": "Write a self-contained page.",
+    "csv": "Write a row for each job.",
+    "roofline": "Write a roofline plot, as SVG.",
+}
+_MOST_CORPUS_MESSAGES = 5
+
+history = click.option(
+    "--history",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="The history folder; default: the one in the data folder.",
+)
+formats = options.group(
+    *(click.option(f"--{name}", metavar="FILE", help=text) for name, text in FORMATS.items()),
+    click.option("--csv-append", is_flag=True, help="Keep the rows that the CSV file has."),
+    click.option(
+        "--bins",
+        type=click.IntRange(1, corpus.MOST_BINS),
+        default=corpus.BINS,
+        metavar="N",
+        help=f"Bins in a corpus's histogram; default {corpus.BINS}.",
+    ),
+)
+
+
+@attrs.frozen
+class Reports:
+    files: dict[str, str]  # By format; "-" is standard output.
+    csv_append: bool
+    bins: int
+    takes_stdout: bool
+
+    @classmethod
+    def parse(cls, values: dict[str, Any], inputs: Iterable[Path] = ()) -> "Reports":
+        """Refuses now what would otherwise be found only after a long run."""
+        files = {name: values[name] for name in FORMATS if values[name] is not None}
+        if values["csv_append"] and files.get("csv", "-") == "-":
+            raise UsageError("--csv-append needs --csv FILE.")
+        every = {**files, "json": values.get("json_file")}
+        taken = {str(path.resolve()): "an input" for path in inputs}
+        for name, file in every.items():
+            if file is not None:
+                place = file if file == "-" else str(Path(file).resolve())
+                if place in taken:
+                    raise UsageError(f"--{name} {file} is also {taken[place]}.")
+                taken[place] = f"where --{name} writes"
+        for name, file in files.items():
+            output.check_writable(f"--{name}", file)
+        reports = cls(files, values["csv_append"], values["bins"], "-" in every.values())
+        if reports.csv_append:
+            reports._csv([])
+        return reports
+
+    def publish(
+        self,
+        records: Sequence[Record],
+        gaps: Sequence[str],
+        series: Callable[[], Iterable["Series"]],
+    ) -> None:
+        """Show the records, and write each report. One that fails does not stop the others."""
+        found = digest(records, self.bins, gaps)
+        _show(found, to_stderr=self.takes_stdout)
+        makers: dict[str, Callable[[], str | bytes]] = {
+            "markdown": lambda: _markdown(found),
+            "junit": lambda: _junit(found),
+            "html": lambda: _page(found, series()),
+            "csv": lambda: self._csv([record for record in records if "outcome" in record]),
+            "roofline": lambda: _roofline(found),
+        }
+        _add_to_github_summary(found)
+        problem: Exception | None = None
+        for name, file in self.files.items():
+            try:
+                output.write(file, makers[name]())
+            except (UsageError, OSError) as error:
+                problem = problem or error
+        if problem:
+            raise problem
+
+    def _csv(self, records: Sequence[Record]) -> bytes:
+        from halo_core._reports import sheet
+
+        path = Path(self.files["csv"])
+        earlier = path.read_bytes() if self.csv_append and path.exists() else b""
+        return sheet.to_csv(records, earlier, str(path))
+
+
+def _show(found: Digest, *, to_stderr: bool) -> None:
+    parts = [table.table(found.singles, output.paint)] if found.singles else []
+    parts += map(corpus.text, found.corpora)
+    if found.comparisons:
+        parts.append(table.comparisons(found.comparisons, output.paint))
+    if parts:
+        click.echo("\n\n".join(parts), err=to_stderr)
+    in_corpora = [job for job in found.unexpected if corpus.name(job)]
+    for message in table.messages([*found.singles, *in_corpora[:_MOST_CORPUS_MESSAGES]]):
+        click.echo(f"\n{message}", err=True)
+    if (more := len(in_corpora) - _MOST_CORPUS_MESSAGES) > 0:
+        click.echo(f"\nThe messages of {more} more are in the records: add --json FILE.", err=True)
+    if found.jobs and all(job["outcome"] == "skip" for job in found.jobs):
+        click.echo("\nhalo: nothing ran, since every job was skipped.", err=True)
+    elif len(found.jobs) > 1:
+        click.echo(f"\n{figures.tally(found.jobs)}", err=True)
+
+
+def _markdown(found: Digest) -> str:
+    from halo_core._reports import markdown
+
+    return markdown.markdown(found)
+
+
+def _add_to_github_summary(found: Digest) -> None:
+    """GitHub drops a step's whole summary if it is too large, so what is there already counts."""
+    if not (file := os.environ.get("GITHUB_STEP_SUMMARY")):
+        return
+    from halo_core._reports import markdown
+
+    try:
+        with Path(file).open("ab") as stream:
+            room = markdown.GITHUB_LIMIT - stream.tell() - 1
+            if text := markdown.markdown(found, room):
+                stream.write(f"\n{text}".encode())
+            else:
+                output.warn("GITHUB_STEP_SUMMARY is full, so this summary is left out.")
+    except OSError as error:
+        output.warn(f"cannot write GITHUB_STEP_SUMMARY, {file}: {error.strerror}.")
+
+
+def _junit(found: Digest) -> str:
+    from halo_core._reports import junit
+
+    return junit.junit(found)
+
+
+def _roofline(found: Digest) -> str:
+    from halo_core._reports import roofline
+
+    return roofline.roofline_svg(found.jobs)
+
+
+def _page(found: Digest, series: Iterable["Series"]) -> str:
+    from halo_core._reports import page, roofline
+
+    picture = None
+    if roofline.points(found.jobs):
+        try:
+            picture = _roofline(found)
+        except UsageError as error:
+            output.warn(f"the page has no roofline: {error}")
+    lines = analyse((one for one in series if len(one.points) > 1), output.warn)
+    return page.page(found, lines, picture)
+
+
+def analyse(series: Iterable["Series"], warn: Warn) -> list["Trend"]:
+    from halo_core import _changes
+    from halo_core._reports.trends import Trend
+
+    trends = [Trend(one, _changes.find(one)) for one in series]
+    if any(trend.changes is None for trend in trends):
+        warn(_changes.MISSING)
+    return trends
+
+
+def series_of(records: Sequence[Record], home: Path | None) -> list["Series"]:
+    """The series that the records belong to, with what the history in `home` adds to them."""
+    from halo_core import _history, _series
+
+    collector = _series.Collector()
+    for record in records:
+        collector.add(record)
+    wanted = {one.key for one in collector.series()}
+    if home:
+        collector = _series.Collector().read(_history.files(home, output.warn), output.warn)
+        for record in records:
+            collector.add(record)
+    return [one for one in collector.series() if one.key in wanted]

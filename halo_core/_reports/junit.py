@@ -1,0 +1,84 @@
+"""JUnit XML, in pytest's dialect, which CI systems know: an xfail is a skip with a type."""
+
+from collections.abc import Iterator
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
+
+from halo_core._records import Record
+from halo_core._reports import figures
+from halo_core._reports.digest import Digest
+
+# The element and type for each outcome or verdict that is not a plain success.
+_RESULTS = {
+    "fail": ("failure", "fail"),
+    "xpass": ("failure", "xpass"),
+    "error": ("error", "error"),
+    "xfail": ("skipped", "pytest.xfail"),
+    "skip": ("skipped", "pytest.skip"),
+    "slower": ("failure", "slower"),
+    "broken": ("failure", "broken"),
+    "inconclusive": ("skipped", "inconclusive"),
+}
+
+
+def junit(digest: Digest) -> str:
+    """A suite for each device, and a test for each job."""
+    root = Element("testsuites", name="halo")
+    suites: dict[str, Element] = {}
+
+    def test(suite: str, record: Record, seconds: float = 0) -> Element:
+        if suite not in suites:
+            suites[suite] = SubElement(root, "testsuite", name=suite)
+        variant = record.get("variant", "default")
+        name = record["case"] + ("" if variant == "default" else f"[{variant}]")
+        return SubElement(
+            suites[suite], "testcase", classname=suite, name=name, time=f"{seconds:.3f}"
+        )
+
+    for job in digest.jobs:
+        element = test(job["device"], job, sum(step.get("seconds", 0) for step in job["steps"]))
+        text = figures.log(job)
+        if job["outcome"] in figures.UNEXPECTED:
+            text += f"\n\nTo repeat it: {figures.command(job)}"
+        _result(element, job["outcome"], text)
+        SubElement(element, "system-out").text = "\n".join(_figures(job))
+    for record in digest.comparisons:
+        element = test(f"compare.{record['device']}".rstrip("."), record)
+        text = "\n".join(_comparison(record))
+        _result(element, record["verdict"], text)
+        SubElement(element, "system-out").text = text
+    for number, gap in enumerate(digest.gaps, 1):
+        _result(test("halo", {"case": f"incomplete {number}"}), "error", gap)
+    for parent in (root, *suites.values()):
+        tests = list(parent.iter("testcase"))
+        parent.set("tests", str(len(tests)))
+        for name, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
+            parent.set(name, str(len(list(parent.iter(tag)))))
+        parent.set("time", f"{sum(float(one.attrib['time']) for one in tests):.3f}")
+    ElementTree.indent(root)
+    body = figures.printable(ElementTree.tostring(root, encoding="unicode"))
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{body}\n'
+
+
+def _result(test: Element, word: str, text: str) -> None:
+    if word in _RESULTS:
+        tag, kind = _RESULTS[word]
+        SubElement(test, tag, type=kind, message=text.partition("\n")[0]).text = text
+
+
+def _figures(job: Record) -> Iterator[str]:
+    if error := figures.error(job):
+        yield f"error: {error}"
+    for name in job["metrics"]:
+        standing = figures.against(job, name)
+        yield f"{name}: {figures.metric(job, name)}" + (f" ({standing})" if standing else "")
+    yield from (f"warning: {text}" for text in job["warnings"])
+
+
+def _comparison(record: Record) -> Iterator[str]:
+    yield f"{record['verdict']} {figures.ratio(record)}".rstrip()
+    yield from filter(None, [figures.log(record)])
+    yield from (f"{w}: {text}" for w in ("base", "head") if (text := figures.side(record, w)))
+    for pair in record.get("dispatches", ()):
+        base, head = (figures.quantity(pair[key], "ms") or "none" for key in ("base_ms", "head_ms"))
+        yield f"{pair['head'] or pair['base']}: {base} to {head}"

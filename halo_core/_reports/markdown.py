@@ -1,0 +1,143 @@
+"""A job summary in GitHub's Markdown: failures first, and never past a given size."""
+
+import html
+import re
+from collections.abc import Iterable, Iterator
+
+from halo_core._records import Record
+from halo_core._reports import corpus, figures
+from halo_core._reports.digest import Digest, worst_first
+
+GITHUB_LIMIT = 1 << 20  # Bytes, for all that one step writes.
+
+_LOG_LIMIT = 2000
+_MOST_LOGS = 50
+_MOST_DISPATCHES = 10
+_CUT = "\n**The summary is cut here, to fit its size limit.** The records hold the rest.\n"
+
+
+def markdown(digest: Digest, limit: int | None = None) -> str:
+    """With `limit`, at most that many bytes: whole blocks go from the end, and a line says so."""
+    blocks = [figures.printable(block) + "\n" for block in _blocks(digest)]
+    sizes = [len(block.encode()) for block in blocks]
+    if limit is None or (total := sum(sizes)) <= limit:
+        return "".join(blocks)
+    while blocks and total + len(_CUT) > limit:
+        blocks.pop()
+        total -= sizes.pop()
+    return "".join([*blocks, _CUT]) if len(_CUT) <= limit else ""
+
+
+def _escaped(text: str) -> str:
+    """One line in which Markdown and HTML find nothing of their own."""
+    line = " ".join(text.splitlines())
+    return re.sub(r"[&<>\\`*_\[\]|~!#$@]|:(?=\S)|(?<=www)\.", lambda m: f"&#{ord(m[0])};", line)
+
+
+def _code(text: str) -> str:
+    """GitHub makes no link, mention or emoji of code."""
+    if re.fullmatch(r"\w[\w.@/+=,() -]*", text):
+        return f"`{text}`"
+    return f"<code>{_escaped(text)}</code>" if text else ""
+
+
+def _pre(text: str) -> str:
+    return f"<pre>{html.escape(text, quote=False)}</pre>\n"
+
+
+def _row(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def _heading(*names: str) -> str:
+    return f"\n{_row(names)}\n{_row('---' for _ in names)}"
+
+
+def _loud(word: str, is_bad: bool) -> str:
+    return f"**{word}**" if is_bad else word
+
+
+def _blocks(digest: Digest) -> Iterator[str]:
+    yield f"## halo: {digest.headline}"
+    context = [f"{name}: {', '.join(map(_code, seen))}" for name, seen in digest.context.items()]
+    if context:
+        yield f"\n{' · '.join(context)}"
+    for gap in digest.gaps:
+        yield f"\n**Incomplete:** {_code(gap)}"
+    if unexpected := digest.unexpected:
+        yield "\n### Failures"
+        yield from _jobs(unexpected)
+    if digest.comparisons:
+        yield from _comparisons(digest.comparisons)
+    for record in unexpected[:_MOST_LOGS]:
+        text = figures.log(record)
+        text = text[:_LOG_LIMIT] + ("\n..." if len(text) > _LOG_LIMIT else "")
+        title = f"{figures.label(record)}: {record['outcome']} at {record['stage']}"
+        yield _details(title, _pre(text) + "\n" + _pre(figures.command(record)))
+    if len(unexpected) > _MOST_LOGS:
+        yield f"\nThe records hold the logs of the other {len(unexpected) - _MOST_LOGS}."
+    for summary in digest.corpora:
+        yield f"\n### Corpus {_code(summary.title)}\n\n{_pre(corpus.text(summary))}"
+    if others := [job for job in digest.singles if job["outcome"] not in figures.UNEXPECTED]:
+        yield "\n### Other jobs" if unexpected else "\n### Jobs"
+        yield from _jobs(worst_first(others))
+
+
+def _details(title: str, body: str) -> str:
+    summary = f"<summary><code>{html.escape(' '.join(title.splitlines()))}</code></summary>"
+    return f"\n<details>{summary}\n\n{body}\n</details>"
+
+
+def _jobs(records: list[Record]) -> Iterator[str]:
+    yield _heading("Case", "Device", "Outcome", "Time", "Dispatches", "Size", "Error", "Notes")
+    for record in records:
+        variant = "" if record["variant"] == "default" else f" {_code(record['variant'])}"
+        extra = [name for name in figures.gated(record) if name not in figures.GATED]
+        notes = [
+            *record["message"].splitlines()[:1],
+            *(f"{n} {figures.metric(record, n)}, {figures.against(record, n)}" for n in extra),
+            *record["warnings"],
+        ]
+        yield _row(
+            [
+                _code(record["case"]) + variant,
+                _code(record["device"]),
+                _loud(record["outcome"], record["outcome"] in figures.UNEXPECTED),
+                *(_metric(record, name) for name in figures.GATED),
+                _escaped(figures.error(record).replace("<=", "≤")),
+                "<br>".join(_code(note[:200]) for note in notes),
+            ]
+        )
+
+
+def _metric(record: Record, name: str) -> str:
+    row = figures.gate(record, name)
+    is_bad = row is not None and row["status"] in ("fail", "noisy")
+    standing = _loud(_escaped(figures.against(record, name)), is_bad)
+    return "<br>".join(filter(None, [_escaped(figures.metric(record, name)), standing]))
+
+
+def _comparisons(records: Iterable[Record]) -> Iterator[str]:
+    yield "\n### Comparisons"
+    yield _heading("Case", "Device", "Verdict", "Head ÷ base", "Base", "Head", "Notes")
+    for record in records:
+        yield _row(
+            [
+                _code(record["case"]),
+                _code(record["device"]),
+                _loud(record["verdict"], record["verdict"] in ("slower", "broken")),
+                figures.ratio(record),
+                *(_code(figures.side(record, which)) for which in ("base", "head")),
+                _code(figures.log(record)[:200]),
+            ]
+        )
+    for record in records:
+        if record.get("dispatches") and record["verdict"] != "same":
+            rows = [_heading("Base dispatch", "Head dispatch", "Base", "Head").lstrip()]
+            for pair in record["dispatches"][:_MOST_DISPATCHES]:
+                names = [_code(pair[which] or "") for which in ("base", "head")]
+                times = [figures.quantity(pair[which], "ms") for which in ("base_ms", "head_ms")]
+                rows.append(_row([*names, *times]))
+            if record.get("unexplained_ms") is not None:
+                rows.append(f"\nOutside every dispatch: {record['unexplained_ms']:+.3g} ms")
+            yield _details(f"{figures.label(record)}: largest losses", "\n".join(rows) + "\n")
