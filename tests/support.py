@@ -31,6 +31,28 @@ func.func @main(%x: tensor<2x2xf32>) -> tensor<2x2xf32> {
 }
 """
 
+# A valid tuning spec that matches nothing.
+SPEC = """
+module attributes {transform.with_named_sequence,
+                   iree_codegen.tuning_spec_with_default_entrypoint} {
+  transform.named_sequence @never(%op: !transform.any_op {transform.readonly})
+      -> !transform.any_op {
+    transform.match.operation_name %op ["no.such"] : !transform.any_op
+    transform.yield %op : !transform.any_op
+  }
+  transform.named_sequence @nothing(%op: !transform.any_op {transform.readonly}) {
+    transform.yield
+  }
+  transform.named_sequence @__kernel_config(%op: !transform.any_op {transform.consumed})
+      -> !transform.any_op
+      attributes {iree_codegen.tuning_spec_entrypoint} {
+    %all = transform.foreach_match in %op @never -> @nothing
+      : (!transform.any_op) -> !transform.any_op
+    transform.yield %all : !transform.any_op
+  }
+}
+"""
+
 PLUGIN_HEAD = """\
 from pathlib import Path
 from halo_core import *
@@ -125,3 +147,9 @@ def wait_for(condition, seconds=60):
 def is_running(pid):
     state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True)
     return bool(state.stdout.strip()) and not state.stdout.strip().startswith("Z")
+
+
+def timer(milliseconds):
+    """A script for `iree_benchmark_module` that reports a fixed time."""
+    row = {"run_type": "iteration", "real_time": milliseconds, "time_unit": "ms"}
+    return f"echo '{json.dumps({'benchmarks': [row]})}'; exit 0"

@@ -1,0 +1,86 @@
+"""Strict xfails, and the file that holds them."""
+
+import codecs
+from pathlib import Path
+
+import pytest
+from support import IREE, halo, plugin, write
+
+from halo_core import UsageError
+from halo_core._expectations import Xfail, load
+
+WRONG = "double('toy.a@mini', expected=['4xf32=1'])"
+RIGHT = "double('toy.a@mini')"
+RULE = '[[xfail]]\ncase = "toy.*"\nreason = "known"\n'
+
+
+@pytest.mark.parametrize(
+    ("command", "case", "rule", "outcome", "status"),
+    [
+        ("check", WRONG, 'stage = "check"', "xfail", 0),
+        ("check", RIGHT, 'stage = "check"', "xpass", 1),
+        ("compile", WRONG, 'stage = "check"', "pass", 0),
+        ("check", WRONG, 'stage = "compile"', "fail", 1),
+        ("check", WRONG, 'stage = "check"\nmatch = "4 of . elements"', "xfail", 0),
+        ("check", WRONG, 'stage = "check"\nmatch = "failed to legalize"', "fail", 1),
+        ("check", WRONG, 'stage = "check"\non = ["hip"]', "fail", 1),
+        ("check", WRONG, 'stage = "check"\nvariant = "O3"', "fail", 1),
+        ("check", WRONG, f'stage = "check"\niree = "<={IREE.version}"\non = ["cpu"]', "xfail", 0),
+        ("check", WRONG, f'stage = "check"\niree = "<{IREE.version}"', "fail", 1),
+        ("check", "double('toy.a', flags=['--iree-nonsense'])", 'stage = "compile"', "error", 2),
+    ],
+)
+def test_outcomes(command, case, rule, outcome, status):
+    write("lab.toml", RULE + rule)
+    run = halo(command, "toy", plugin(case), "--expectations=lab.toml", status=status)
+    assert run.record["outcome"] == outcome
+
+
+def test_a_plugins_file_speaks_for_its_own_cases_alone():
+    write("other/expectations.toml", RULE + 'stage = "check"')
+    other = plugin(
+        "double('toy.b', File('double.mlir'), expected=['4xf32=1'])", name="other/toy.py"
+    )
+    run = halo("check", "toy", plugin(WRONG), other, status=1)
+    assert run.outcomes == {"toy.a@mini": "fail", "toy.b": "xfail"}
+
+
+def test_a_rule_for_no_case_is_reported():
+    write("lab.toml", RULE.replace("toy.*", "toy.b@mini") + 'stage = "check"')
+    err = halo("list", "toy", plugin(RIGHT), "--expectations=lab.toml").err
+    assert "toy.b@mini matches no known case. Did you mean toy.a@mini" in err
+
+
+def test_a_local_build_counts_as_newer_than_every_release():
+    def applies(bound):
+        return Xfail(case="a", stage="run", reason="r", iree=bound).applies([], "default", None)
+
+    assert applies(">=3.8") and not applies("<=3.14")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (RULE + 'stgae = "check"', "xfail 1: unknown key 'stgae'. Did you mean stage"),
+        (RULE, "stage is missing"),
+        (RULE + 'stage = "fetch"', "not a stage at which IREE can fail"),
+        (RULE + 'stage = "run"\nmatch = "("', "not a regular expression"),
+        (RULE + 'stage = "run"\niree = "3.14"', "is a range"),
+        ("[[xfails]]", "Did you mean xfail"),
+        ("[xfail]", "double brackets"),
+        ("[[xfail]\n", "line 1"),
+        ('[golden."a".default]\ncpu.latency = {valeu = 1}', "Did you mean value"),
+        ('[golden."a".default]\ncpu.latency = nan', "must be a number"),
+        ("#" * (17 << 20), "limit of 16 MiB"),
+    ],
+    ids=lambda value: value[-20:],
+)
+def test_a_wrong_file_is_refused_with_its_place(text, cause):
+    with pytest.raises(UsageError, match=rf"lab\.toml.*{cause}"):
+        load(write("lab.toml", text))
+
+
+def test_a_file_saved_on_windows():
+    text = RULE.replace("known", "déjà vu") + 'stage = "check"\n'
+    Path("lab.toml").write_bytes(codecs.BOM_UTF8 + text.replace("\n", "\r\n").encode())
+    assert load(Path("lab.toml")).xfails == (Xfail(case="toy.*", stage="check", reason="déjà vu"),)
