@@ -1,7 +1,7 @@
 """Compiling through the cache: what goes into the compiler's key, and what is kept."""
 
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +10,17 @@ import attrs
 from halo_core import _machine
 from halo_core._artifacts import File
 from halo_core._errors import Failure, HaloError, UsageError
-from halo_core._iree import compiler, parameters, runtime, toolchains
+from halo_core._iree import compiler, dispatches, parameters, runtime, toolchains
 from halo_core._iree import flags as iree_flags
 from halo_core._materialise import Local, materialise
-from halo_core._store import files_under, fingerprint, make_key
+from halo_core._process import Supervisor
+from halo_core._store import Entry, files_under, fingerprint, make_key
 from halo_core._toolchain import Toolchain
 from halo_core._workshop import Desk, shown
+
+# The compiler's arguments, from a source's name and flags; and what runs them in a folder.
+Command = Callable[[Toolchain, str, Sequence[str]], list[str]]
+Work = Callable[[Supervisor, Toolchain, Sequence[str], Path], Mapping[str, Any]]
 
 
 @attrs.frozen
@@ -92,12 +97,27 @@ class Builder:
         return [flag for flag in spelled if flag]
 
     def compile(self, recipe: Recipe, step: str = "compile") -> Compiled:
+        entry = self._ensure(recipe, compiler.command, compiler.compile_in, step)
+        binary = Local(entry.folder / compiler.BINARY, entry.digests[compiler.BINARY], "module")
+        return Compiled(binary, entry.facts)
+
+    def split(self, recipe: Recipe) -> Entry:
+        """The module's dispatches: the IR of each, a benchmark of each, and where it is used."""
+        return self._ensure(recipe, dispatches.split_command, dispatches.split_in, None)
+
+    def resources(self, recipe: Recipe) -> Mapping[str, Mapping[str, int]]:
+        """For each AMD kernel, its registers, spills and shared memory."""
+        return self._ensure(
+            recipe, dispatches.assembly_command, dispatches.resources_in, None
+        ).facts
+
+    def _ensure(self, recipe: Recipe, command: Command, work: Work, step: str | None) -> Entry:
         desk, flags = self._desk, self.spelled(recipe.flags)
-        argv = compiler.command(self._toolchain, recipe.source, flags)
+        argv = command(self._toolchain, recipe.source, flags)
         key = make_key(
             "compile",
             self.digest,
-            attrs.evolve(recipe, flags=flags).content,
+            attrs.evolve(recipe, flags=flags if command is compiler.command else argv[1:]).content,
             self._host() if any(map(iree_flags.targets_host, flags)) else None,
             compiler.environment(),
             uuid.uuid4().hex if any(map(iree_flags.writes_files, flags)) else None,
@@ -108,7 +128,7 @@ class Builder:
             for name, local in recipe.files.items():
                 compiler.stage(local.path, folder / name)
             try:
-                facts = compiler.compile_in(self._supervisor, self._toolchain, argv, folder)
+                facts = work(self._supervisor, self._toolchain, argv, folder)
             except HaloError as error:
                 raise _with_own_names(error, recipe) from None
             for name, local in recipe.files.items():
@@ -117,9 +137,7 @@ class Builder:
                     raise UsageError(f"{local.name} changed while it was being compiled.")
             return facts
 
-        entry = desk.ensure(key, build, step, argv=shown(argv))
-        binary = Local(entry.folder / compiler.BINARY, entry.digests[compiler.BINARY], "module")
-        return Compiled(binary, entry.facts)
+        return desk.ensure(key, build, step, argv=shown(argv))
 
     def warn_if_spec_is_idle(self, tuned: Recipe, result: Compiled) -> None:
         """The compiler is silent about a spec that matches nothing, but writes the same bytes."""

@@ -28,10 +28,10 @@ def write(job: Job, shop: Workshop, folder: Path) -> Path:
         try:
             workload.compile()
         except Failure:
-            compiles = False
+            calls = False
         else:
-            compiles = True
-            workload.function()
+            if calls := job.case.last_stage != "compile":
+                workload.function()
         folder.mkdir(parents=True, exist_ok=True)
         version = f"IREE {job.toolchain.version}" if job.toolchain.version else "a local build"
         lines = ["#!/bin/sh", _comment(f"{job.label}, as it was with {version}.")]
@@ -45,7 +45,7 @@ def write(job: Job, shop: Workshop, folder: Path) -> Path:
             )
             lines.append(_command(argv) if place == "." else f"(cd {place} && {_command(argv)})")
             modules.append(str(Path(place, compiler.BINARY)))
-        if compiles:
+        if calls:
             lines += _calls(job, workload, modules, folder)
     script = folder / "run.sh"
     script.write_text("\n".join(lines) + "\n", encoding="utf-8")

@@ -3,8 +3,8 @@
 import contextlib
 import resource
 import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 
 from halo_core._attempt import Attempt
 from halo_core._plan import Job
@@ -44,19 +44,26 @@ def run(
         finish(attempt)
         return None
 
-    _allow_open_files()
     wave = _WAVE_PER_THREAD * threads if goal == "measure" else max(len(jobs), 1)
     for start in range(0, len(jobs), wave):
-        with contextlib.ExitStack() as waiting, ThreadPoolExecutor(threads) as pool:
-            try:
-                prepared = pool.map(lambda job: prepare(job, waiting), jobs[start : start + wave])
-                for attempt in [attempt for attempt in prepared if attempt]:
-                    attempt.measure(launches)
-                    finish(attempt)
-            except BaseException:
-                shop.supervisor.stop()
-                pool.shutdown(cancel_futures=True)
-                raise
+        with contextlib.ExitStack() as waiting, pool(shop, threads) as executor:
+            prepared = executor.map(lambda job: prepare(job, waiting), jobs[start : start + wave])
+            for attempt in [attempt for attempt in prepared if attempt]:
+                attempt.measure(launches)
+                finish(attempt)
+
+
+@contextlib.contextmanager
+def pool(shop: Workshop, threads: int) -> Iterator[Executor]:
+    """Threads whose processes all end, and whose queue is dropped, if the block is interrupted."""
+    _allow_open_files()
+    with ThreadPoolExecutor(threads) as executor:
+        try:
+            yield executor
+        except BaseException:
+            shop.supervisor.stop()
+            executor.shutdown(cancel_futures=True)
+            raise
 
 
 def _allow_open_files() -> None:

@@ -13,7 +13,7 @@ from halo_core import _expectations, _hardware, _machine, _plan, _registry, _tar
 from halo_core._artifacts import File, Url
 from halo_core._errors import UsageError
 from halo_core._folders import cache_folder
-from halo_core._iree import cards
+from halo_core._iree import cards, toolchains
 from halo_core._process import DEFAULT_TIMEOUT, Supervisor
 from halo_core._records import Record
 from halo_core._store import Store
@@ -89,6 +89,8 @@ class Session(contextlib.ExitStack):
         return self.find_toolchain(self.options.iree)
 
     def find_toolchain(self, choice: str | None) -> Toolchain:
+        if choice is None:
+            return toolchains.installed()
         from halo_core import _releases
 
         return _releases.resolve(self.enter_context(Desk(self.shop, "toolchain")), choice)
@@ -150,15 +152,23 @@ class Session(contextlib.ExitStack):
                 self.warn(f"{case.name}: {text}")
         return cases
 
-    def plan(self, *, runs: bool, every_edition: bool = False) -> list[_plan.Job]:
+    def plan(
+        self,
+        *,
+        runs: bool,
+        every_edition: bool = False,
+        toolchain: Toolchain | None = None,
+        variants: Sequence[str] | None = None,
+    ) -> list[_plan.Job]:
+        """The selected jobs. `toolchain` and `variants` stand in for the options' own."""
         options, selection = self.options, self.selection
         choices = options.devices or (self.registry.devices if every_edition else ["cpu"])
         places = {self.place(choice, runs=runs): choice for choice in choices}
         jobs = _plan.jobs(
             selection,
             list(places),
-            list(dict.fromkeys(options.variants or ["default"])),
-            self.toolchain,
+            list(dict.fromkeys(variants or options.variants or ["default"])),
+            toolchain or self.toolchain,
             self.registry.variants,
             self.expectations,
             every_edition=every_edition,

@@ -20,8 +20,15 @@ _COMMANDS = {
     "compile": "compile",
     "check": "check",
     "bench": "bench",
+    "compare": "compare",
+    "bisect": "bisect",
+    "accept": "accept",
+    "history": "history",
+    "report": "report",
     "repro": "repro",
+    "toolchain": "toolchain",
     "cache": "cache",
+    "new": "new",
 }
 
 
@@ -73,7 +80,8 @@ def _interrupt(number: int, _: object) -> None:
 
 
 def main() -> None:
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
-            signal.signal(number, _interrupt)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _interrupt)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As under nohup.
+        signal.signal(signal.SIGHUP, _interrupt)
     halo(prog_name="halo")

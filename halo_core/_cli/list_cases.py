@@ -48,11 +48,7 @@ def _row(case: Case) -> Record:
 
 
 def _cases(session: Session) -> list[Record]:
-    names = session.options.devices or session.registry.devices
-    devices = [session.place(name, runs=False).device for name in names]
-    cases = session.selection.all_editions(devices)
-    session.report_strays(cases)
-    return [_row(case) for case in cases]
+    return [_row(case) for case in session.listed()]
 
 
 def _jobs(session: Session) -> list[Record]:

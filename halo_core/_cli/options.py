@@ -32,6 +32,13 @@ POSITIVE = _Number(0, min_open=True)
 FILE = click.Path(dir_okay=False, path_type=Path)
 
 
+def _share(text: str) -> float:
+    share = float(text.strip().removesuffix("%")) / (100 if "%" in text else 1)
+    if not 0 <= share < (math.inf if "%" in text else 1):
+        raise ValueError(f"{text} is not a share such as 2% or 0.02.")
+    return share
+
+
 def _completer(names: Callable[[Session], list[str]]) -> Callable[..., list[Any]]:
     def complete(ctx: click.Context, param: click.Parameter, start: str) -> list[Any]:
         from click.shell_completion import CompletionItem
@@ -146,6 +153,23 @@ measuring = group(
     many("--benchmark-flag", "benchmark_flags", "FLAG", "Add a flag for iree-benchmark-module."),
     click.option(
         "--launches", type=click.IntRange(1), metavar="N", help="Processes to time; default 5."
+    ),
+)
+
+deciding = group(
+    click.option(
+        "--threshold",
+        type=_share,
+        default="2%",
+        metavar="SHARE",
+        help="A change within this counts as the same: 2% (the default) or 0.02.",
+    ),
+    click.option(
+        "--budget",
+        type=POSITIVE,
+        default=30.0,
+        metavar="SECONDS",
+        help="The most time to spend sampling for one comparison; default 30.",
     ),
 )
 

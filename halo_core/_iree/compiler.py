@@ -24,7 +24,9 @@ _BAD_FLAG = re.compile(
     r"|does not refer to a registered pass",
     re.M | re.I,
 )
-_BAD_SPEC = re.compile(r"(load|parse|open).*(tuning spec|transform (dialect )?library)", re.I)
+_BAD_SPEC = re.compile(
+    r"(load|parse|open).*(tuning spec|transform (dialect )?library)|named sequence with name", re.I
+)
 
 
 def environment() -> dict[str, str]:
@@ -55,8 +57,7 @@ def compile_in(
     supervisor: Supervisor, toolchain: Toolchain, argv: Sequence[str], folder: Path
 ) -> dict[str, Any]:
     """Run a `command` in `folder`, and describe the module that it leaves there."""
-    done = supervisor.run(argv, folder)
-    _raise_for(done, any(map(iree_flags.names_spec, argv)))
+    done = invoke(supervisor, argv, folder)
     binary = folder / BINARY
     if not binary.is_file() or not binary.stat().st_size:
         raise Failure(f"iree-compile reported success but wrote no module.\n{done.stderr}")
@@ -68,8 +69,10 @@ def compile_in(
     }
 
 
-def _raise_for(done: Finished, has_spec: bool) -> None:
-    log = done.stderr.strip()
+def invoke(supervisor: Supervisor, argv: Sequence[str], folder: Path) -> Finished:
+    """Run the compiler, and sort its failures from the user's and the machine's."""
+    done = supervisor.run(argv, folder)
+    log, has_spec = done.stderr.strip(), any(map(iree_flags.names_spec, argv))
     if "No space left on device" in log:
         raise Unavailable("the disk filled up while compiling. Try `halo cache prune`.")
     if done.status in (126, 127):
@@ -82,6 +85,7 @@ def _raise_for(done: Finished, has_spec: bool) -> None:
         raise UsageError(f"the tuning spec cannot be used.\n{log}")
     if done.status:
         raise Failure(f"iree-compile {done.ending}.\n{log}")
+    return done
 
 
 def _statistics(path: Path) -> dict[str, int]:

@@ -180,12 +180,36 @@ def benchmark_command(
     ]
 
 
+def counted_command(
+    toolchain: Toolchain, call: Call, repetitions: int, calls: int, flags: Sequence[str]
+) -> list[str]:
+    """The shortest launch: repetitions of a fixed number of calls, of which the first warms up."""
+    return [
+        str(toolchain.tool(BENCHMARK)),
+        *call.arguments(),
+        *counted_flags(repetitions, calls),
+        *flags,
+    ]
+
+
+def counted_flags(repetitions: int, calls: int) -> list[str]:
+    return [
+        "--benchmark_format=json",
+        f"--benchmark_min_time={calls}x",
+        f"--benchmark_repetitions={repetitions}",
+    ]
+
+
 def benchmark(supervisor: Supervisor, argv: Sequence[str]) -> list[float]:
     return repetition_times(supervisor.run(argv))
 
 
 def repetition_times(done: Finished) -> list[float]:
-    """Milliseconds per call, for each repetition. A failed call can come with status 0."""
+    return [time for _, time in named_times(done)]
+
+
+def named_times(done: Finished) -> list[tuple[str, float]]:
+    """Each repetition's benchmark and milliseconds per call. A failed call can have status 0."""
     try:
         start = re.search(r"^\{", done.stdout, re.M)
         report, _ = json.JSONDecoder().raw_decode(done.stdout, start.start() if start else 0)
@@ -197,7 +221,7 @@ def repetition_times(done: Finished) -> list[float]:
     times = [row["real_time"] * _MILLISECONDS[row["time_unit"]] for row in rows]
     if not times or not all(time > 0 for time in times):
         raise Failure(f"{BENCHMARK} reported no time.\n{done.stderr}")
-    return times
+    return [(row.get("name", ""), time) for row, time in zip(rows, times, strict=True)]
 
 
 def expectation_flags(

@@ -26,6 +26,11 @@ def requirements(release: str) -> list[str]:
     return [f"iree-base-compiler=={release}", f"iree-base-runtime{runtime}"]
 
 
+def listing_arguments() -> list[str]:
+    """Makes pip list the releases."""
+    return ["index", "versions", "iree-base-compiler"]
+
+
 def installed() -> Toolchain:
     """The toolchain beside halo."""
     spec = importlib.util.find_spec("iree")
@@ -71,6 +76,12 @@ def compiler_files(toolchain: Toolchain) -> list[Path]:
     for searched in filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")):
         files += sorted(Path(searched).glob("libIREECompiler.*"))
     return [file for file in files if file.is_file()]
+
+
+def runtime_files(toolchain: Toolchain) -> list[Path]:
+    """All that decides how fast a given module runs."""
+    tool = toolchain.tool("iree-benchmark-module").resolve()
+    return [tool, *sorted((tool.parent.parent / "lib").glob("libiree*.so*"))]
 
 
 def keep_only_tools(packages: Path) -> None:

@@ -1,0 +1,116 @@
+import shlex
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import attrs
+import click
+
+from halo_core._cli import options, output
+from halo_core._cli.progress import progress
+from halo_core._errors import UsageError
+from halo_core._iree.toolchains import is_release
+from halo_core._records import FORMAT, WRONG_USAGE, Record
+from halo_core._reports import comparisons, figures
+from halo_core._session import Session
+from halo_core._workshop import Desk
+
+if TYPE_CHECKING:
+    from halo_core._compare.bisecting import Search, Step
+
+
+@click.command("bisect")
+@click.option("--good", required=True, metavar="VERSION_OR_PATH", help="Where the case is fine.")
+@click.option("--bad", required=True, metavar="VERSION_OR_PATH", help="Where it is not.")
+@options.many(
+    "--via",
+    "via",
+    "VERSION_OR_PATH",
+    "A toolchain between the two; repeat it, in order. Default: every release between.",
+)
+@options.deciding
+@options.job
+@options.json_file
+def command(**values: Any) -> None:
+    """Find where a case became slow, wrong or uncompilable.
+
+    The two ends show which it is. If they do not differ, the exit status is 2.
+    """
+    from halo_core._compare import Settings
+    from halo_core._compare.bisecting import Journal, Search
+
+    chosen = options.parse(values)
+    with (
+        progress() as observer,
+        Session(chosen, observer) as session,
+        output.json_lines(values["json_file"]) as write,
+    ):
+
+        def told(record: Record, reused: bool) -> None:
+            write(record)
+            for text in record["warnings"]:
+                session.warn(text)
+            timed = record["ratio"] is not None or record["verdict"] == "broken"
+            result = (
+                f"{record['verdict']} {comparisons.ratio(record)}" if timed else record["outcome"]
+            )
+            sides = f"{record['base']['label']} to {record['head']['label']}"
+            observer.say(f"{sides}: {result.strip()}{' (from the interrupted run)' * reused}")
+
+        good, bad = values["good"], values["bad"]
+        names = [good, *(values["via"] or _between(session, good, bad)), bad]
+        journal = Journal(session, Settings(budget=values["budget"]), told)
+        search = Search(names, journal, values["threshold"])
+        ends, steps = search.steps()
+        journal.discard()
+        write(
+            {
+                "format": FORMAT,
+                "kind": "bisection",
+                "case": ends["case"],
+                "symptom": search.symptom,
+                "steps": [attrs.asdict(step) for step in steps],
+                "skipped": search.skipped,
+                "last_good": steps[0].last_good if steps else None,
+                "first_bad": steps[0].first_bad if steps else None,
+            }
+        )
+    text = "\n".join(_conclusion(search, ends, steps))
+    click.echo(figures.printable(text), err=values["json_file"] == "-")
+    if not steps:
+        raise click.exceptions.Exit(WRONG_USAGE)
+
+
+def _between(session: Session, good: str, bad: str) -> list[str]:
+    from packaging.version import Version
+
+    from halo_core import _releases
+
+    if not (is_release(good) and is_release(bad)):
+        return []
+    if Version(good) > Version(bad):
+        raise UsageError(f"--good {good} is later than --bad {bad}. To go backwards, use --via.")
+    published = _releases.published(Desk(session.shop, "releases"))
+    return [name for name in published if Version(good) < Version(name) < Version(bad)]
+
+
+def _conclusion(search: "Search", ends: Record, steps: Sequence["Step"]) -> Iterator[str]:
+    label = figures.label(ends)
+    if not steps:
+        found = f"{ends['verdict']} {comparisons.ratio(ends)}. {ends['message']}".strip()
+        if ends["verdict"] == "inconclusive":
+            yield f"{label}: the two ends do not differ clearly: {found}"
+        else:
+            yield f"{label}: the two ends do not differ for the worse: {found}"
+        return
+    for name, reason in search.skipped.items():
+        yield f"skipped {name}: {reason.splitlines()[0]}"
+    first = steps[0]
+    yield f"{label} became {search.symptom} in {first.first_bad}, after {first.last_good}."
+    if len(steps) > 1:
+        yield f"The loss, {ends['ratio']:.2f}x in all, comes in more than one step:"
+    for step in steps:
+        size = f": {step.ratio:.2f}x" if step.ratio else ""
+        doubt = f" (it may lie in {', '.join(step.between)})" if step.between else ""
+        yield f"  {step.last_good} to {step.first_bad}{size}{doubt}"
+    sides = shlex.join(["--base", first.last_good, "--head", first.first_bad])
+    yield f"To see why, run halo compare on the same target with {sides}"

@@ -1,0 +1,40 @@
+import click
+
+from halo_core import _releases
+from halo_core._errors import Unavailable, UsageError, nearest
+from halo_core._folders import cache_folder
+from halo_core._iree import toolchains
+from halo_core._reports.figures import size
+from halo_core._reports.table import columns
+from halo_core._store import Store
+
+
+@click.group("toolchain", invoke_without_command=True)
+@click.pass_context
+def command(context: click.Context) -> None:
+    """List or remove the IREE releases in the cache."""
+    if context.invoked_subcommand is None:
+        context.invoke(show)
+
+
+@command.command("list")
+def show() -> None:
+    """List the installed IREE, and the releases that halo has fetched."""
+    cached = _releases.cached(Store(cache_folder()))
+    rows = [[release, "cache", size(usage.size)] for release, usage in cached.items()]
+    installed = [toolchains.installed().version or "unknown", "installed", ""]
+    click.echo(columns([["release", "where", "size"], installed, *rows]))
+
+
+@command.command()
+@click.argument("releases", nargs=-1, required=True, metavar="RELEASE...")
+def remove(releases: tuple[str, ...]) -> None:
+    """Remove releases from the cache. They are fetched again when next wanted."""
+    store = Store(cache_folder())
+    cached = _releases.cached(store)
+    for release in map(_releases.normalised, releases):
+        if release not in cached:
+            raise UsageError(f"{release} is not in the cache.{nearest(release, cached)}")
+        if not store.remove(cached[release].key):
+            raise Unavailable(f"{release} is in use by another halo.")
+        click.echo(f"removed {release}")

@@ -1,0 +1,5 @@
+"""Two sides of one job: is the head slower, and if so, which dispatch and which release did it."""
+
+from halo_core._compare.comparing import Comparer, Settings, Side, compare
+
+__all__ = ["Comparer", "Settings", "Side", "compare"]

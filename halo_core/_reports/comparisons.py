@@ -1,0 +1,139 @@
+"""Comparisons as plain text."""
+
+import math
+import statistics
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from halo_core._records import Record
+from halo_core._reports import figures
+from halo_core._reports.table import Paint, columns
+
+VERDICTS = ("broken", "slower", "inconclusive", "faster", "same")  # Worst first.
+
+_MOST_ROWS = 20
+_MOST_DISPATCHES = 10
+_OUTLIERS = 5
+_BINS = 8
+_BAR = 40
+_STATIC = ("dispatches", "binary_size", "transient_memory")
+_RESOURCES = ("vgprs", "sgprs", "vgpr_spills", "sgpr_spills", "shared_memory")
+
+
+def ratio(record: Record) -> str:
+    if record["ratio"] is None:
+        return ""
+    interval = " [{:.3f}, {:.3f}]".format(*record["interval"]) if record["interval"] else ""
+    return f"{record['ratio']:.3f}x{interval}"
+
+
+def _change(old: str, new: str) -> str:
+    return old if old == new else f"{old or '-'} -> {new or '-'}"
+
+
+def table(records: Sequence[Record], paint: Paint = str) -> str:
+    heading = ["case", "device", "verdict", "head / base", "base", "head"]
+    rows = [
+        [
+            record["case"],
+            record["device"],
+            record["verdict"],
+            ratio(record),
+            *(figures.quantity(record[side]["latency_ms"], "ms") for side in ("base", "head")),
+            *(
+                _change(*(figures.metric(record[side], name) for side in ("base", "head")))
+                for name in _STATIC
+            ),
+        ]
+        for record in records
+    ]
+    return columns([[*heading, *(name.replace("_", " ") for name in _STATIC)], *rows], paint)
+
+
+def _name(row: Record) -> str:
+    if row["base"] and row["head"]:
+        return _change(row["base"], row["head"])
+    return f"new: {row['head']}" if row["head"] else f"gone: {row['base']}"
+
+
+def dispatches(record: Record) -> str:
+    """Where a slowdown's time goes: the largest changes, the rest, and what none explains."""
+
+    def loss(row: Record) -> float:
+        timed = row["base_ms"] is not None and row["head_ms"] is not None
+        return float(row["head_ms"] - row["base_ms"]) if timed else 0.0
+
+    def line(change: float, base: str, head: str, name: str) -> list[str]:
+        return [f"{change:+.3g} ms", f"{change / total:.0%}", base, head, name]
+
+    every = record["dispatches"]
+    total = record["base"]["latency_ms"] * (record["ratio"] - 1)
+    largest = sorted(every, key=lambda row: -abs(loss(row)))[:_MOST_DISPATCHES]
+    rows = [["change", "of loss", "base", "head", "dispatch"]]
+    for row in (row for row in every if row in largest):
+        times = (figures.quantity(row[key], "ms") or "not timed" for key in ("base_ms", "head_ms"))
+        rows.append(line(loss(row), next(times), next(times), _name(row)))
+    if rest := [row for row in every if row not in largest]:
+        new, gone = (sum(not row[side] for row in rest) for side in ("base", "head"))
+        rows.append(
+            line(sum(map(loss, rest)), "", "", f"{len(rest)} others ({new} new, {gone} gone)")
+        )
+    return columns([*rows, line(record["unexplained_ms"], "", "", "unexplained")])
+
+
+def kernels(record: Record) -> str:
+    """Each AMD kernel's registers, spills and shared memory, base to head."""
+
+    def cell(row: Record, name: str) -> str:
+        sides = (row["base_resources"] or {}, row["head_resources"] or {})
+        return _change(*(str(side.get(name, "")) for side in sides))
+
+    every = record["kernels"]
+    changed = [row for row in every if row["base_resources"] != row["head_resources"]]
+    listed = every if len(every) <= _MOST_ROWS else changed[:_MOST_ROWS]
+    rows = [[*(cell(row, name) for name in _RESOURCES), _name(row)] for row in listed]
+    heading = [*(name.replace("_", " ") for name in _RESOURCES), "kernel"]
+    return f"{columns([heading, *rows])}\n{len(changed)} of {len(every)} kernels differ."
+
+
+def overall(records: Sequence[Record]) -> Iterator[str]:
+    """One verdict for many: the worst. Then the geometric mean, the histogram and the outliers."""
+    counts = Counter(record["verdict"] for record in records)
+    present = [verdict for verdict in VERDICTS if counts[verdict]]
+    yield f"overall: {present[0]} ({', '.join(f'{counts[v]} {v}' for v in present)})"
+    timed = sorted((r for r in records if r["ratio"]), key=lambda record: -record["ratio"])
+    if not timed:
+        return
+    logs = [math.log(record["ratio"]) for record in timed]
+    yield f"geometric mean of {len(logs)} ratios: {math.exp(statistics.fmean(logs)):.3f}x"
+    if width := (logs[0] - logs[-1]) / _BINS:
+        bins = Counter(min(int((value - logs[-1]) / width), _BINS - 1) for value in logs)
+        for number in range(_BINS):
+            low, high = (math.exp(logs[-1] + width * edge) for edge in (number, number + 1))
+            bar = "#" * math.ceil(_BAR * bins[number] / max(bins.values()))
+            yield f"  {low:6.3f}x to {high:6.3f}x  {bins[number]:4} {bar}".rstrip()
+    for verdict, ranked in (("slower", timed), ("faster", timed[::-1])):
+        for record in [record for record in ranked if record["verdict"] == verdict][:_OUTLIERS]:
+            yield figures.printable(f"{verdict}: {figures.label(record)}, {ratio(record)}")
+
+
+def text(records: Sequence[Record], paint: Paint = str) -> Iterator[str]:
+    """Paragraphs. Of many comparisons, only those that fail get a row."""
+    listed = records
+    if len(records) > _MOST_ROWS:
+        failing = [record for record in records if record["outcome"] in ("fail", "error")]
+        listed = sorted(failing, key=lambda record: -(record["ratio"] or math.inf))[:_MOST_ROWS]
+    sides = records[0]["base"]["label"], records[0]["head"]["label"]
+    yield figures.printable("base: {}\nhead: {}".format(*sides))
+    if listed:
+        yield table(listed, paint)
+    for record in listed:
+        lines = [line[:400] for line in record["message"].splitlines()[:12]]
+        lines += [dispatches(record)] if record["dispatches"] else []
+        lines += [kernels(record)] if record.get("kernels") else []
+        lines += [f"For a bug report: {record['folder']}"] if "folder" in record else []
+        if lines:
+            start = " " if record["message"] else "\n"
+            yield figures.printable(f"{figures.label(record)}:{start}" + "\n".join(lines))
+    if len(records) > 1:
+        yield "\n".join(overall(records))

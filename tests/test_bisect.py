@@ -1,0 +1,87 @@
+"""`halo bisect`, over build folders whose tools are scripted to change."""
+
+import random
+import signal
+from pathlib import Path
+
+import pytest
+from support import RIGHT, build_folder, halo, start, timer, wait_for
+
+from halo_core._compare.bisecting import Search
+
+WRONG = {
+    "iree_run_module": """
+        for a; do shift; case "$a" in --input=*) a=--input=4xf32=9;; esac; set -- "$@" "$a"; done
+    """
+}
+UNCOMPILABLE = {"iree_compile": '[ "$1" = module.mlir ] && exit 1'}
+
+
+def timed(milliseconds):
+    return {"iree_benchmark_module": timer(milliseconds)}
+
+
+def arguments(*toolchains):
+    for number, scripts in enumerate(toolchains):
+        if scripts is not None:
+            build_folder(f"v{number}", **scripts)
+    last = len(toolchains) - 1
+    via = [f"--via=v{number}" for number in range(1, last)]
+    return "bisect", "double.mlir", *RIGHT, "--good=v0", f"--bad=v{last}", *via
+
+
+@pytest.mark.parametrize(
+    ("toolchains", "symptom", "ends", "skipped"),
+    [
+        ([{}, {}, WRONG, WRONG], "wrong", ["v1", "v2"], []),
+        ([{}, WRONG, UNCOMPILABLE, UNCOMPILABLE], "uncompilable", ["v1", "v2"], []),
+        ([{}, {}, UNCOMPILABLE, WRONG, WRONG], "wrong", ["v1", "v3"], ["v2"]),
+        ([timed(1), None, timed(2), timed(2)], "slow", ["v0", "v2"], ["v1"]),
+    ],
+)
+def test_the_ends_show_what_to_look_for(toolchains, symptom, ends, skipped):
+    found = halo(*arguments(*toolchains)).records[-1]
+    assert (found["symptom"], [found["last_good"], found["first_bad"]]) == (symptom, ends)
+    assert list(found["skipped"]) == skipped
+
+
+def test_ends_that_do_not_differ_or_a_good_end_that_is_not():
+    run = halo(*arguments({}, WRONG, {}), status=2)
+    assert "do not differ" in run.err and run.records[-1]["first_bad"] is None
+    assert "is not good" in halo(*arguments(WRONG, WRONG), status=2).err
+
+
+def test_a_loss_in_two_steps_is_found_whole_after_an_interruption():
+    stall = f"[ -e {Path.cwd()}/go ] || {{ touch {Path.cwd()}/stalled; sleep 600; }}\n"
+    command = arguments(
+        timed(1), {"iree_benchmark_module": stall + timer(1.5)}, timed(1.5), timed(3)
+    )
+    first = start(*command)
+    wait_for(Path("stalled").exists)
+    first.send_signal(signal.SIGINT)
+    first.communicate()
+    Path("go").touch()
+    run = halo(*command)
+    assert "v0 to v3: slower 3.000x [3.000, 3.000] (from the interrupted run)" in run.err
+    assert "more than one step" in run.err
+    steps = [(step["first_bad"], step["ratio"]) for step in run.records[-1]["steps"]]
+    assert steps == [("v1", pytest.approx(1.5)), ("v3", pytest.approx(2))]
+    assert not list(Path("data/bisects").iterdir())
+
+
+def test_the_search_finds_any_single_step_in_few_comparisons():
+    chance = random.Random(0)
+    for _ in range(200):
+        count = chance.randrange(2, 40)
+        step, asked = chance.randrange(1, count), []
+
+        def probe(base, head, threshold, step=step, asked=asked):
+            asked.append(head)
+            slower = int(base) < step <= int(head)
+            side = {"outcome": "pass", "stage": "check"}
+            verdict = {"verdict": "slower" if slower else "same", "ratio": 1 + slower}
+            return {**verdict, "outcome": "pass", "base": side, "head": side}
+
+        (found,) = Search([str(number) for number in range(count)], probe, 0.02).steps()[1]
+        assert (found.last_good, found.first_bad) == (str(step - 1), str(step))
+        assert len(asked) <= 1 + 2 * count.bit_length()
