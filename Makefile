@@ -1,0 +1,53 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
+PLUGINS := $(patsubst %/pyproject.toml,%,$(wildcard plugins/*/pyproject.toml))
+PACKAGES := $(wildcard plugins/*/halo_plugin_*)
+EXPORTERS := $(wildcard plugins/*/export)
+
+.PHONY: demo test test-extra test-full lint wheels export
+
+demo: $(VENV)/.halo
+	$(BIN)/halo bench sdxl.punet_fp8
+
+test: $(VENV)/.test
+	$(BIN)/pytest -q -n auto
+
+# What needs more than Python: the package index, the Hugging Face hub, torch, Vulkan and Chromium.
+test-extra: $(VENV)/.export
+	$(BIN)/pytest -q -n auto -m "(hub or export or vulkan or releases or browser) and not full"
+
+# Every production-size model, compiled for gfx942 and held against its goldens.
+test-full: $(VENV)/.halo
+	$(BIN)/halo compile '*@full' --device hip-gfx942
+
+lint: $(VENV)/.export
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
+	$(BIN)/mypy halo_core pytest_halo.py $(PACKAGES) benchmarks
+	for folder in $(EXPORTERS); do $(BIN)/mypy $$folder || exit; done
+
+wheels: $(VENV)/.venv
+	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir dist . $(addprefix ./,$(PLUGINS))
+
+export: $(VENV)/.export
+	for folder in $(EXPORTERS); do $(BIN)/python $$folder/main.py || exit; done
+
+$(VENV)/.venv:
+	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "halo needs Python 3.11+")'
+	$(PYTHON) -m venv $(VENV)
+	touch $@
+
+$(VENV)/.halo: $(VENV)/.venv constraints.txt pyproject.toml $(addsuffix /pyproject.toml,$(PLUGINS))
+	$(INSTALL) -e . $(addprefix -e ./,$(PLUGINS))
+	touch $@
+
+$(VENV)/.test: $(VENV)/.halo
+	$(INSTALL) -e '.[all]' pytest pytest-xdist safetensors
+	touch $@
+
+$(VENV)/.export: $(VENV)/.test
+	$(INSTALL) -e '.[export]' diffusers transformers ruff mypy import-linter pre-commit
+	touch $@
