@@ -3,6 +3,8 @@
 These names, `hookspecs`, `testing` and `export` are the whole public surface.
 """
 
+from typing import TYPE_CHECKING
+
 from halo_core._artifacts import (
     File,
     Generated,
@@ -18,6 +20,19 @@ from halo_core._results import Check, Download, Fetcher, Finding, Metric, Output
 from halo_core._toolchain import Toolchain
 from halo_core._values import Case, Device, Module, Variant, hookimpl
 from halo_core._version import __version__
+
+if TYPE_CHECKING:
+    from halo_core._api import bench, check, compare, list_cases
+else:
+
+    def __getattr__(name):
+        """The API is imported on first use, since every plugin imports this module."""
+        if name not in ("bench", "check", "compare", "list_cases"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from halo_core import _api
+
+        return getattr(_api, name)
+
 
 __all__ = [
     "Case",
@@ -40,8 +55,12 @@ __all__ = [
     "UsageError",
     "Variant",
     "__version__",
+    "bench",
+    "check",
+    "compare",
     "exported_case",
     "hookimpl",
+    "list_cases",
     "seeded_tensor",
     "seeded_weights",
 ]
