@@ -131,4 +131,5 @@ class Workload:
             weights,
             [value.content for value in self.inputs],
             self.run_flags,
+            self.benchmark_flags,
         )[:32]

@@ -88,6 +88,7 @@ def test_a_module_for_another_device_is_an_error():
 
 def test_boards_of_one_chip_keep_different_skus():
     assert sku("AMD Instinct MI308X") == "mi308x"
+    assert sku("AMD Instinct MI250X/MI250") == "mi250"
     assert sku("NVIDIA H100 PCIe") != sku("NVIDIA H100 80GB HBM3")
 
 

@@ -2,13 +2,11 @@ from typing import Any
 
 import click
 
+from halo_core._api import listing
 from halo_core._cli import options, output
 from halo_core._cli.progress import Lines
-from halo_core._errors import Unavailable, UsageError
-from halo_core._records import Record
 from halo_core._reports.table import columns
 from halo_core._session import Session
-from halo_core._values import Case
 
 
 @click.command("list")
@@ -20,9 +18,7 @@ def command(**values: Any) -> None:
     """List cases, in every edition."""
     chosen = options.parse(values)
     with Session(chosen, Lines()) as session:
-        rows = _jobs(session) if values["matrix"] else _cases(session)
-        if not rows:
-            raise UsageError(session.why_empty())
+        rows = listing(session, matrix=values["matrix"])
     with output.json_lines(values["json_file"]) as write:
         for row in rows:
             write(row)
@@ -36,27 +32,3 @@ def command(**values: Any) -> None:
 
 def _text(value: str | list[str]) -> str:
     return value if isinstance(value, str) else " ".join(value)
-
-
-def _row(case: Case) -> Record:
-    return {
-        "case": case.name,
-        "tags": sorted(case.tags),
-        "requires": sorted(case.requires),
-        "description": case.description,
-    }
-
-
-def _cases(session: Session) -> list[Record]:
-    return [_row(case) for case in session.listed()]
-
-
-def _jobs(session: Session) -> list[Record]:
-    jobs = session.plan(runs=False, every_edition=True)
-    if problem := next((job.place.problem for job in jobs if job.place.problem), None):
-        raise Unavailable(problem)
-    return [
-        {**_row(job.case), "device": job.place.device.name, "variant": job.variant.name}
-        for job in jobs
-        if not job.skip
-    ]

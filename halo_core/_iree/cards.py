@@ -27,6 +27,7 @@ def slug(text: str) -> str:
 
 def sku(name: str) -> str:
     """`AMD Instinct MI300X` is `mi300x`. All that tells two boards apart stays."""
+    name = re.sub(r"MI250X ?/ ?MI250", "MI250", name)  # Both boards go by this one name.
     words = slug(name.partition(" (")[0]).split("-")
     brands = {"amd", "instinct", "radeon", "nvidia", "geforce", "tesla", "oam"}
     return "-".join(word for word in words if word not in brands) or slug(name)

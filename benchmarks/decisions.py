@@ -1,0 +1,97 @@
+"""How often `halo compare` cries wolf, and how small a slowdown it catches, on real launches.
+
+The kernel is a batch of 200 matmuls; a head with 210 is 5% slower. Beside each figure stands the
+usual rule on the same samples: the head's first launch against 1.1 times the base's first.
+"""
+
+import argparse
+import contextlib
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from halo_core._compare import Settings, Side, compare
+from halo_core._records import Record
+from halo_core._session import Options, Session
+from halo_core._workshop import Observer
+
+PLUGIN = """
+from pathlib import Path
+from halo_core import Case, File, Module, Variant, hookimpl, seeded_tensor
+
+HERE = Path(__file__).parent
+
+@hookimpl
+def halo_cases():
+    yield Case("probe.batch", [Module(File(HERE / "base.mlir"))],
+               inputs=[seeded_tensor("256x64x64xf32")])
+
+@hookimpl
+def halo_variants():
+    yield Variant("head", modules=[Module(File(HERE / "head.mlir"))])
+"""
+
+
+def kernel(batch: int) -> str:
+    whole, part = "tensor<256x64x64xf32>", f"tensor<{batch}x64x64xf32>"
+    return f"""func.func @main(%x: {whole}) -> {part} {{
+      %a = tensor.extract_slice %x[0, 0, 0] [{batch}, 64, 64] [1, 1, 1] : {whole} to {part}
+      %z = arith.constant dense<0.0> : {part}
+      %y = linalg.batch_matmul ins(%a, %a : {part}, {part}) outs(%z : {part}) -> {part}
+      return %y : {part}
+    }}"""
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--slowdown", type=float, default=0, help="percent, in steps of 0.5")
+    parser.add_argument("--threshold", type=float, default=2, help="percent")
+    parser.add_argument("--budget", type=float, default=30, help="seconds for each comparison")
+    parser.add_argument("--comparisons", type=int, default=300)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--busy", action="store_true", help="run a busy process beside them")
+    arguments = parser.parse_args()
+    settings = Settings(
+        head=Side(variant="head"),
+        threshold=arguments.threshold / 100,
+        budget=arguments.budget,
+        always_measure=True,
+        explain=False,
+    )
+    records: list[Record] = []
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        (folder / "base.mlir").write_text(kernel(200))
+        (folder / "head.mlir").write_text(kernel(200 + round(2 * arguments.slowdown)))
+        (folder / "probe.py").write_text(PLUGIN)
+        if arguments.busy:
+            busy = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"]))
+            stack.callback(busy.kill)
+        options = Options(
+            targets=["probe"], plugins=[folder / "probe.py"], devices=[arguments.device]
+        )
+        session = stack.enter_context(Session(options, Observer()))
+        start = time.monotonic()
+        for _ in range(arguments.comparisons):
+            compare(session, settings, records.append)
+    report(records, (time.monotonic() - start) / len(records))
+
+
+def report(records: list[Record], seconds: float) -> None:
+    verdicts = [record["verdict"] for record in records]
+    samples = [(r["base"]["samples_ms"], r["head"]["samples_ms"]) for r in records]
+    print(
+        f"{len(records)} comparisons of {seconds:.1f} s and "
+        f"{statistics.fmean(len(base) for base, _ in samples):.0f} pairs on average; "
+        f"base {statistics.median(r['base']['latency_ms'] for r in records):.2f} ms, "
+        f"median ratio {statistics.median(r['ratio'] for r in records):.3f}"
+    )
+    print(", ".join(f"{verdicts.count(name)} {name}" for name in sorted(set(verdicts))))
+    print(f"golden x 1.1 rule: {sum(head[0] > 1.1 * base[0] for base, head in samples)} slower")
+
+
+if __name__ == "__main__":
+    main()

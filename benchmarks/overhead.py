@@ -1,0 +1,104 @@
+"""What halo adds to IREE's bare binaries, warm and cold, as ratios from one run.
+
+Usage: python benchmarks/overhead.py [warm] [cold]
+"""
+
+import json
+import lzma
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from halo_core import File, _seeded, testing
+from halo_core._iree import toolchains
+
+LAYERS, WIDTH = 8, 4096  # 512 MiB of f32.
+ROUNDS = 15
+DEMO = "sdxl.punet_fp8"
+
+
+def seconds(argv: Sequence[object], folder: Path) -> float:
+    start = time.perf_counter()
+    subprocess.run(list(map(str, argv)), cwd=folder, check=True, capture_output=True)
+    return time.perf_counter() - start
+
+
+def halo(*arguments: object) -> list[object]:
+    return [Path(sys.executable).with_name("halo"), *arguments, "--json=record.json"]
+
+
+def bare(step: dict[str, Any]) -> list[object]:
+    """The command that halo ran for a step, writing its results into the current folder."""
+    tool, *arguments = step["argv"]
+    local = [f"--output=@{Path(a).name}" if a.startswith("--output=") else a for a in arguments]
+    return [toolchains.installed().tool(tool), *local]
+
+
+def steps(folder: Path) -> dict[str, Any]:
+    record = json.loads((folder / "record.json").read_text())
+    return {step["name"]: step for step in record["steps"]}
+
+
+def write_model(folder: Path) -> None:
+    row, matrix = f"tensor<1x{WIDTH}xf32>", f"tensor<{WIDTH}x{WIDTH}xf32>"
+    weights = {f"w{n}": (f"{WIDTH}x{WIDTH}xf32", -0.027, 0.027) for n in range(LAYERS)}
+    lines = [
+        f'util.global private @{w} = #flow.parameter.named<"m"::"{w}"> : {matrix}' for w in weights
+    ]
+    lines += [f"func.func @main(%y0: {row}) -> {row} {{", f"%z = arith.constant dense<0.0> : {row}"]
+    x = y = _seeded.array(f"1x{WIDTH}xf32", -1, 1, 0)
+    for n, (name, recipe) in enumerate(weights.items()):
+        lines += [
+            f"%{name} = util.global.load @{name} : {matrix}",
+            f"%y{n + 1} = linalg.matmul ins(%y{n}, %{name} : {row}, {matrix})",
+            f"  outs(%z : {row}) -> {row}",
+        ]
+        y = y @ _seeded.array(*recipe, 0, name)
+    (folder / "model.mlir").write_text("\n".join([*lines, f"return %y{LAYERS} : {row}", "}"]))
+    _seeded.write_safetensors(folder / "weights.safetensors", weights, 0)
+    np.save(folder / "x.npy", x)
+    np.save(folder / "y.npy", y)
+
+
+def warm(folder: Path) -> None:
+    write_model(folder)
+    files = ("--input=@x.npy", "--expected_output=@y.npy", "--parameters=m=weights.safetensors")
+    ours = halo("check", "model.mlir", *files)
+    seconds(ours, folder)
+    theirs = bare(steps(folder)["run"])
+    pairs = [(seconds(ours, folder), seconds(theirs, folder)) for _ in range(ROUNDS)]
+    report("warm check, 512 MiB of weights", *map(statistics.median, zip(*pairs, strict=True)))
+
+
+def cold(folder: Path) -> None:
+    """The bare side is handed its weights and its unpacked source; halo has to make them."""
+    ours = seconds(halo("bench", DEMO), folder)
+    done = steps(folder)
+    source = testing.case(DEMO).modules[0].source
+    assert isinstance(source, File)
+    (folder / "module.mlir").write_bytes(lzma.decompress(source.path.read_bytes()))
+    same = [done["compile"], done["run"], *[done["measure"]] * len(done["measure"]["launches"])]
+    report(f"cold bench, {DEMO}", ours, sum(seconds(bare(step), folder) for step in same))
+
+
+def report(title: str, ours: float, theirs: float) -> None:
+    print(f"{title}: halo {ours:.3f} s, bare {theirs:.3f} s, ratio {ours / theirs:.2f}")
+
+
+def main() -> None:
+    for name in sys.argv[1:] or ["warm", "cold"]:
+        with tempfile.TemporaryDirectory() as folder:
+            os.environ.update(HALO_CACHE_DIR=f"{folder}/cache", HALO_DATA_DIR=f"{folder}/data")
+            {"warm": warm, "cold": cold}[name](Path(folder))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,61 @@
+"""The docs' code runs, and their links lead somewhere."""
+
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import HALO, write
+
+from halo_core._expectations import load
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("plugins/*/README.md")]
+
+
+def blocks(page, language):
+    text = (ROOT / "docs" / page).read_text()
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.M | re.S)
+
+
+def follow(*pages):
+    """Save each block that starts with its file's name, run each command, and give the output."""
+    printed = ""
+    for page in pages:
+        for block in blocks(page, "(?:python|mlir)"):
+            write(block.split()[1], block)
+        for line in "".join(blocks(page, "console")).splitlines():
+            _, program, *arguments = shlex.split(line)
+            argv = [*{"halo": HALO, "python": [sys.executable]}[program], *arguments]
+            done = subprocess.run(argv, capture_output=True, text=True)
+            assert done.returncode == 0 and "warning" not in done.stderr, done.stderr
+            printed += done.stdout
+    return printed
+
+
+def test_the_plugin_pages():
+    printed = follow("plugins.md", "extending.md")
+    for shown in ("hip-gfx1151", "mean_error 0.025 <= 0.05", "1/s", "tiled", "lab.double"):
+        assert shown in printed
+
+
+@pytest.mark.export
+def test_the_tutorial():
+    assert re.search(r"mine.block@mini +cpu +pass +relative_rms", follow("tutorial.md"))
+
+
+def test_the_example_xfail():
+    (text,) = blocks("checks.md", "toml")
+    assert load(write("expectations.toml", text)).xfails[0].stage == "compile"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]
