@@ -1,10 +1,13 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PLUGINS := $(patsubst %/pyproject.toml,%,$(wildcard plugins/*/pyproject.toml))
 PACKAGES := $(wildcard plugins/*/halo_plugin_*)
 EXPORTERS := $(wildcard plugins/*/export)
+
+# Without cached bytecode, each of the tests' many halo processes takes twice as long to start.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-extra test-full lint wheels export
 
@@ -49,5 +52,5 @@ $(VENV)/.test: $(VENV)/.halo
 	touch $@
 
 $(VENV)/.export: $(VENV)/.test
-	$(INSTALL) -e '.[export]' diffusers transformers ruff mypy import-linter pre-commit
+	$(INSTALL) --no-compile -e '.[export]' diffusers transformers ruff mypy import-linter pre-commit
 	touch $@

@@ -47,8 +47,15 @@ class _Refusal(Exception):
 
 class Registry:
     def __init__(
-        self, plugins: Iterable[Plugin], specs: object, targets: Sequence[str], warn: Warn
+        self,
+        plugins: Iterable[Plugin],
+        specs: object,
+        targets: Sequence[str],
+        warn: Warn,
+        *,
+        installed_cases: bool = True,
     ) -> None:
+        """Without `installed_cases`, only plugin files are asked for theirs, which is quicker."""
         self._warn = warn
         self._manager = pluggy.PluginManager(_GROUP)
         self._manager.add_hookspecs(specs)  # type: ignore[arg-type]
@@ -58,7 +65,9 @@ class Registry:
         for plugin in plugins:
             self._register(plugin)
             try:
-                found: dict[str, list[Any]] = {"halo_cases": self._cases(plugin, targets)}
+                found: dict[str, list[Any]] = {}
+                if installed_cases or plugin.version is None:
+                    found["halo_cases"] = self._cases(plugin, targets)
                 found |= {hook: self._call(plugin, hook, kind) for hook, kind in _STATIC.items()}
             except _Refusal as refusal:
                 raise UsageError(str(refusal)) from None

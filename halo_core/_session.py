@@ -62,7 +62,10 @@ class Session(contextlib.ExitStack):
         self.targets = _targets.expand(options.targets)
         one_offs = options.one_off.cases(self.targets)
         plugins = _registry.discover(options.plugins, self.warn)
-        self.registry = _registry.Registry(plugins, hookspecs, self.targets, self.warn)
+        only_files = 0 < len(one_offs) == len(self.targets) and not options.expectations
+        self.registry = _registry.Registry(
+            plugins, hookspecs, self.targets, self.warn, installed_cases=not only_files
+        )
         self.cases = {**self.registry.cases, **{case.name: case for case in (*one_offs, *cases)}}
         self._load = functools.cache(_expectations.load)
         self._probe = functools.cache(lambda driver: self._cards(driver))

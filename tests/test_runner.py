@@ -141,6 +141,11 @@ def test_a_tool_that_crashes_or_does_nothing_fails_the_job(tool, script, stage, 
     assert cause in record["message"] and "latency" not in record["metrics"]
 
 
+def test_a_cache_that_is_deleted_under_a_run_is_an_error_and_no_failure(cache):
+    build = build_folder(iree_run_module=f"rm -r {cache}")
+    assert halo("check", "double.mlir", *RIGHT, build, status=3).record["outcome"] == "error"
+
+
 def test_a_flood_of_output_is_cut():
     done = Supervisor().run(
         ["sh", "-c", "echo first >&2; yes | head -c 50000000 >&2; echo last >&2"]

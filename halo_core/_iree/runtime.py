@@ -30,7 +30,7 @@ _MISFIT = re.compile(
     re.S,
 )
 _NO_DEVICE = re.compile(r"creating (driver for device|device|default device)|INCOMPATIBLE; HAL dev")
-_NO_ROOM = re.compile(r"out of disk space|No space left")
+_DISK = re.compile(r"out of disk space|No space left|(failed|unable) to open file")
 _MILLISECONDS = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "s": 1e3}
 
 # A child's peak memory starts at its parent's, so a small process stands between halo and the tool.
@@ -117,8 +117,8 @@ def _raise_for(done: Finished, tool: str, detail: str = "") -> None:
         raise UsageError(f"the inputs, weights or flags do not fit the function: {cause}")
     if _NO_DEVICE.search(log) or done.status in (126, 127):
         raise Unavailable(f"the device cannot run this module.\n{log}")
-    if _NO_ROOM.search(log):
-        raise Unavailable(f"the results could not be written.\n{log}")
+    if _DISK.search(log):
+        raise Unavailable(f"{tool} could not read or write a file.\n{log}")
     raise Failure(f"{tool} {done.ending if done.status else 'reported an error'}.\n{log}")
 
 
