@@ -11,7 +11,7 @@ from typing import Any
 import attrs
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
-from tomlkit.items import Comment, Table, Whitespace
+from tomlkit.items import Comment, InlineTable, Table, Whitespace
 
 from halo_core import _expectations
 from halo_core._errors import UsageError
@@ -165,7 +165,7 @@ def _edited(text: str, goldens: Sequence[Golden]) -> str:
         elif given is not None:
             table[golden.on][golden.metric] = golden.value
         else:
-            _add(table, golden, tomlkit.value(value))
+            _add(cases, golden, tomlkit.value(value))
     parts = [tomlkit.dumps(document)]
     for (case, variant), lines in fresh.items():
         gap = "\n" if parts[-1] and not parts[-1].endswith("\n\n") else ""
@@ -174,20 +174,19 @@ def _edited(text: str, goldens: Sequence[Golden]) -> str:
     return "".join(parts)
 
 
-def _add(table: Any, golden: Golden, value: Any) -> None:
-    inner = table.get(golden.on)
-    if isinstance(inner, Table) and not inner.is_super_table():  # It has a heading of its own.
-        _append(inner, golden.metric, value)
-    elif isinstance(table, Table) and not table.is_super_table() and not _is_inline(inner):
-        _append(table, tomlkit.key([golden.on, golden.metric]), value)
-    elif inner is None:
-        table[golden.on] = {golden.metric: value}
-    else:
-        inner[golden.metric] = value
-
-
-def _is_inline(item: object) -> bool:
-    return isinstance(item, tomlkit.items.InlineTable)
+def _add(cases: Any, golden: Golden, value: Any) -> None:
+    """As a dotted key under the nearest heading or, inside braces, where it belongs."""
+    keys = [golden.case, golden.variant, golden.on, golden.metric]
+    tables = [cases]
+    while keys[len(tables) - 1] in tables[-1]:
+        tables.append(tables[-1][keys[len(tables) - 1]])
+    for depth, table in reversed(list(enumerate(tables))):
+        if isinstance(table, InlineTable):
+            break
+        if isinstance(table, Table) and not table.is_super_table():
+            _append(table, tomlkit.key(keys[depth:]), value)
+            return
+    cases[golden.case][golden.variant].setdefault(golden.on, {})[golden.metric] = value
 
 
 def _append(table: Table, key: Any, value: Any) -> None:

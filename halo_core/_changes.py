@@ -76,7 +76,7 @@ def _ends(values: Sequence[float], sigma: float) -> list[int]:
     from scipy.ndimage import median_filter
 
     logs = np.log(values) / sigma
-    smooth = median_filter(logs, 5, mode="mirror")
+    smooth = median_filter(logs, 7, mode="mirror")
     signal = np.where(abs(logs - smooth) > _OUTLIER, smooth, logs)
-    search = ruptures.KernelCPD(kernel="linear", min_size=2).fit(signal - signal.mean())
+    search = ruptures.KernelCPD(kernel="linear", min_size=3).fit(signal - signal.mean())
     return [int(end) for end in search.predict(pen=_PENALTY * math.log(len(values)))]

@@ -41,6 +41,7 @@ _COMPARISON = {
     "case": str,
     "verdict": ("slower", "faster", "same", "inconclusive", "broken"),
     "device?": str,
+    "variant?": str,
     "message?": _TEXT,
     "ratio?": _FIGURE,
     "interval?": ([_FIGURE], None),

@@ -34,7 +34,7 @@ def command(files: tuple[Path, ...], expectations: Path, history: Path | None) -
     def refuse(text: str) -> None:
         raise UsageError(f"{text} Nothing is accepted from a damaged run.")
 
-    records = [record for record in _record_files.read(files, refuse) if "outcome" in record]
+    records = [r for r in _record_files.read(files, refuse) if not _record_files.is_comparison(r)]
     if obstacles := [record for record in records if _accept.is_obstacle(record)]:
         for message in table.messages(obstacles[:_MOST_SHOWN]):
             click.echo(f"{message}\n", err=True)
@@ -62,5 +62,5 @@ def _row(edit: _accept.Edit) -> list[str]:
         f"{golden.on}.{golden.metric}",
         figures.NO_GOLDEN if edit.old is None else f"{edit.old}{unit}",
         f"{golden.value}{unit}",
-        figures.change(golden.value, edit.old or 0),
+        figures.change(golden.value, edit.old, edit.unit),
     ]

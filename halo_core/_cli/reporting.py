@@ -10,7 +10,7 @@ import click
 
 from halo_core._cli import options, output
 from halo_core._errors import UsageError
-from halo_core._record_files import Warn
+from halo_core._record_files import Warn, is_comparison
 from halo_core._records import Record
 from halo_core._reports import corpus, figures, table
 from halo_core._reports.digest import Digest, digest
@@ -88,7 +88,7 @@ class Reports:
             "markdown": lambda: _markdown(found),
             "junit": lambda: _junit(found),
             "html": lambda: _page(found, series()),
-            "csv": lambda: self._csv([record for record in records if "outcome" in record]),
+            "csv": lambda: self._csv([record for record in records if not is_comparison(record)]),
             "roofline": lambda: _roofline(found),
         }
         _add_to_github_summary(found)

@@ -58,6 +58,12 @@ def distinct(records: Iterable[Record]) -> list[Record]:
     return list({json.dumps(record, sort_keys=True): record for record in records}.values())
 
 
+def _comparison(record: Record) -> Record:
+    """One that could not be made shows as an error, and not as merely inconclusive."""
+    verdict = "error" if record.get("outcome") == "error" else record["verdict"]
+    return {"device": "", **record, "verdict": verdict}
+
+
 def digest(records: Sequence[Record], bins: int = corpus.BINS, gaps: Sequence[str] = ()) -> Digest:
     jobs = [record for record in records if not is_comparison(record)]
     skus: dict[str, set[str]] = {}
@@ -70,6 +76,6 @@ def digest(records: Sequence[Record], bins: int = corpus.BINS, gaps: Sequence[st
         else job
         for job in jobs
     ]
-    comparisons = [{"device": "", **record} for record in records if is_comparison(record)]
+    comparisons = [_comparison(record) for record in records if is_comparison(record)]
     comparisons.sort(key=lambda record: figures.VERDICTS.index(record["verdict"]))
     return Digest(jobs, comparisons, corpus.summarise(jobs, bins), gaps)

@@ -9,7 +9,8 @@ from collections.abc import Iterable, Sequence
 from halo_core._records import Record
 
 OUTCOMES = ("fail", "xpass", "error", "xfail", "pass", "skip")  # Worst first.
-VERDICTS = ("broken", "slower", "inconclusive", "faster", "same")
+BAD_VERDICTS = ("broken", "slower", "error")
+VERDICTS = (*BAD_VERDICTS, "inconclusive", "faster", "same")
 UNEXPECTED = ("fail", "xpass", "error")
 GATED = {"latency": "time", "dispatches": "dispatches", "binary_size": "size"}
 NO_GOLDEN = "no golden"
@@ -76,11 +77,13 @@ def gated(record: Record) -> list[str]:
     return [name for name in names if name in record["metrics"]]
 
 
-def change(value: float | None, base: float) -> str:
-    if value is None or not base or value == base:
+def change(value: float | None, base: float | None, unit: str) -> str:
+    """A percentage, except for a count and where that would read as nothing."""
+    if value is None or base is None or value == base:
         return ""
-    share = value / base - 1
-    return f"{share:+.1%}" if abs(share) >= 0.0005 else f"{value - base:+.3g}"
+    if unit == "count" or not base or abs(value / base - 1) < 0.0005:
+        return ("+" if value > base else "-") + quantity(abs(value - base), unit)
+    return f"{value / base - 1:+.1%}"
 
 
 def against(record: Record, name: str) -> str:
@@ -91,7 +94,7 @@ def against(record: Record, name: str) -> str:
         return NO_GOLDEN
     found = record["metrics"][name]
     base = f"{row.get('source', 'golden')} {quantity(row['golden'], found['unit'])}"
-    gap = change(found["value"], row["golden"])
+    gap = change(found["value"], row["golden"], found["unit"])
     return f"{_STATUS.get(row['status'], row['status'])}: {gap + ' on ' if gap else ''}{base}"
 
 
@@ -100,7 +103,8 @@ def standing(record: Record) -> str:
     parts, missing = [], []
     for name in gated(record):
         if row := gate(record, name):
-            gap = change(record["metrics"][name]["value"], row["golden"])
+            found = record["metrics"][name]
+            gap = change(found["value"], row["golden"], found["unit"])
             status = _STATUS.get(row["status"], row["status"])
             source = " on history" if row.get("source") == "history" else ""
             parts.append(f"{GATED.get(name, name)} {status} {gap}".rstrip() + source)

@@ -81,4 +81,4 @@ def _comparison(record: Record) -> Iterator[str]:
     yield from (f"{w}: {text}" for w in ("base", "head") if (text := figures.side(record, w)))
     for pair in record.get("dispatches", ()):
         base, head = (figures.quantity(pair[key], "ms") or "none" for key in ("base_ms", "head_ms"))
-        yield f"{pair['head'] or pair['base']}: {base} to {head}"
+        yield f"{pair['head'] or pair['base'] or 'unnamed'}: {base} to {head}"

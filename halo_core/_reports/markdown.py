@@ -88,10 +88,14 @@ def _details(title: str, body: str) -> str:
     return f"\n<details>{summary}\n\n{body}\n</details>"
 
 
+def _name(record: Record) -> str:
+    variant = record.get("variant", "default")
+    return _code(record["case"]) + ("" if variant == "default" else f" {_code(variant)}")
+
+
 def _jobs(records: list[Record]) -> Iterator[str]:
     yield _heading("Case", "Device", "Outcome", "Time", "Dispatches", "Size", "Error", "Notes")
     for record in records:
-        variant = "" if record["variant"] == "default" else f" {_code(record['variant'])}"
         extra = [name for name in figures.gated(record) if name not in figures.GATED]
         notes = [
             *record["message"].splitlines()[:1],
@@ -100,7 +104,7 @@ def _jobs(records: list[Record]) -> Iterator[str]:
         ]
         yield _row(
             [
-                _code(record["case"]) + variant,
+                _name(record),
                 _code(record["device"]),
                 _loud(record["outcome"], record["outcome"] in figures.UNEXPECTED),
                 *(_metric(record, name) for name in figures.GATED),
@@ -123,9 +127,9 @@ def _comparisons(records: Iterable[Record]) -> Iterator[str]:
     for record in records:
         yield _row(
             [
-                _code(record["case"]),
+                _name(record),
                 _code(record["device"]),
-                _loud(record["verdict"], record["verdict"] in ("slower", "broken")),
+                _loud(record["verdict"], record["verdict"] in figures.BAD_VERDICTS),
                 figures.ratio(record),
                 *(_code(figures.side(record, which)) for which in ("base", "head")),
                 _code(figures.log(record)[:200]),

@@ -33,14 +33,16 @@ def page(digest: Digest, lines: Sequence[trends.Trend], roofline: str | None) ->
     for job in digest.singles:
         matrix.setdefault(job["case"], {}).setdefault(job["device"], []).append(job)
     everything = [*digest.jobs, *digest.comparisons]
-    words = {record.get("outcome") or record["verdict"] for record in everything}
+    words = {record.get("verdict") or record["outcome"] for record in everything}
     text = environment.from_string(template).render(
         digest=digest,
         figures=figures,
         style=style,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        outcomes=[word for word in (*figures.OUTCOMES, *figures.VERDICTS) if word in words],
+        outcomes=list(
+            dict.fromkeys(w for w in (*figures.OUTCOMES, *figures.VERDICTS) if w in words)
+        ),
         devices=list(dict.fromkeys(record["device"] for record in everything)),
         columns=columns,
         matrix=matrix,

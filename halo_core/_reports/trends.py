@@ -44,7 +44,7 @@ class Trend(NamedTuple):
         last, first = points[change.first - 1], points[change.first]
         release = f"; IREE {last.iree} to {first.iree}" if last.iree != first.iree else ""
         word = "worse" if self.is_worse(change) else "better"
-        gap = f"{word} {figures.change(change.after, change.before)}".rstrip()
+        gap = f"{word} {figures.change(change.after, change.before, unit)}".rstrip()
         return f"{gap}, {levels}, at {when(first)}, after {when(last)}{release}"
 
 
