@@ -84,25 +84,25 @@ def _random(desk: Desk, types: Mapping[str, str], seed: int) -> Local:
 
 
 def _splat(desk: Desk, toolchain: Toolchain, types: Mapping[str, str], value: float) -> Local:
-    """An archive holds a splat as one element, so this takes no room whatever the model's size."""
+    """An archive holds a splat as one element, so this takes next to no room."""
     tool, file = toolchain.tool("iree-create-parameters"), "weights.irpa"
     if not tool.is_file():
         raise UsageError(f"{tool.parent} lacks {tool.name}, which makes splats; build that too.")
+    lines = [f"{_splat_flag(key, type, value)}\n" for key, type in types.items()]
 
     def write(folder: Path) -> None:
         flags = folder / "flags.txt"
-        lines = (f"--splat={key}={_pattern(key, type, value)}\n" for key, type in types.items())
         flags.write_text("".join(lines), encoding="utf-8")
         done = desk.shop.supervisor.run([tool, f"--flagfile={flags}", f"--output={folder / file}"])
         flags.unlink()
         if done.status:
             raise Unavailable(f"{tool.name} {done.ending}.\n{done.stderr}")
 
-    key = make_key("generate", "splat", sorted(types.items()), str(value))
+    key = make_key("generate", "splat", lines)
     return local_in(desk.ensure(key, write, "generate", source=tool.name), file, "the splat")
 
 
-def _pattern(key: str, text: str, value: float) -> str:
+def _splat_flag(key: str, text: str, value: float) -> str:
     """The splat as integers with the value's bits, which every release can parse."""
     import numpy as np
 
@@ -112,4 +112,6 @@ def _pattern(key: str, text: str, value: float) -> str:
     if not np.isfinite(element).all() or (type.is_integer and element[0] != int(value)):
         raise UsageError(f"the splat {value:g} does not fit the weight {key}, which is {type}.")
     bits = int.from_bytes(element.tobytes(), "little", signed=True)
-    return f"{type.size}xi{ELEMENTS[type.element].size * 8}={bits}"
+    size = ELEMENTS[type.element].size
+    kind = "splat" if size <= 4 else "data"  # The runtime cannot fill with a wider pattern.
+    return f"--{kind}={key}={type.size}xi{size * 8}={bits}"

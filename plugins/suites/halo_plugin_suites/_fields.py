@@ -1,11 +1,13 @@
 """Reading a JSON file, and holding it to a schema.
 
-A schema is `str`, `bool`, `int`, `float`, a list of one schema, a dict of them, or `ByKey`.
+A schema is `str`, `bool`, `int` or `float` (both from 0), `Real`, a list of one schema, a dict of
+them, or `ByKey`.
 """
 
 import difflib
 import json
 from collections.abc import Collection, Iterable, Mapping
+from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +21,7 @@ _WORDS = {
     bool: "true or false",
     int: "a whole number from 0",
     float: "a number from 0",
+    Real: "a number",
 }
 
 
@@ -95,7 +98,8 @@ def _convert(value: Any, schema: Any, place: str) -> Any:
         if not isinstance(value, schema) or "\0" in str(value):
             raise refuse(_WORDS[schema])
         return value.strip() if schema is str else value
-    if type(value) not in (int, float) or not 0 <= value < 1e300:
+    lowest = -1e300 if schema is Real else 0
+    if type(value) not in (int, float) or not lowest <= value < 1e300:
         raise refuse(_WORDS[schema])
     if schema is int and value != int(value):
         raise refuse(_WORDS[schema])

@@ -89,12 +89,12 @@ def _kind(path: Path, data: object) -> str | None:
     if "type" in keys:
         is_module = "mlir" in keys or data["type"] in _torch_models.MODULE_TYPES
         return "module" if is_module else "torch"
-    if keys & (_TORCH - _QUALITY - _BENCHMARK):
-        return "torch"
-    if "modules" in (path.parent.name, folder) and keys & _MODULE:
+    if path.parent.name == "modules" and keys & _MODULE:
         return "module"
-    if _sharktank_models.QUALITY_FOLDER in (parent.name for parent in path.parents[:2]):
+    if _sharktank_models.QUALITY_FOLDER in (path.parent.name, folder):
         return "quality"
+    if keys & (_TORCH - _QUALITY - _BENCHMARK) and not keys & {"mlir", "function_run"}:
+        return "torch"
     if folder == _sharktank_models.BENCHMARK_FOLDER and not keys & _MODULE:
         return "benchmark"
     if keys & (_BENCHMARK - _QUALITY):

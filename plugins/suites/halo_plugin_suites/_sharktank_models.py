@@ -65,7 +65,7 @@ def _chip() -> str:
 
 
 def _test(path: Path) -> Test:
-    kinds = [folder for folder in path.parents if folder.name in (QUALITY_FOLDER, BENCHMARK_FOLDER)]
+    kinds = [up for up in path.parents[:3] if up.name in (QUALITY_FOLDER, BENCHMARK_FOLDER)]
     return Test(path, (kinds[0] if kinds else path.parent).parent)
 
 
@@ -191,7 +191,7 @@ def _parts(call: Call, fields: Fields) -> tuple[list[_Quality], list[Module]]:
     elif sources or fields.get("compile_flags"):
         call.warnings.append("its own MLIR and compile_flags are unused: see compilation_required.")
     paths = [_named(folder, name, _backend(test.path)) for name in names]
-    paths = paths or [folder / test.path.parent.name / test.path.name]
+    paths = paths or [folder.joinpath(*test.path.relative_to(test.root).parts[1:])]
     found = [_Quality.of(path, _fields.read(path)) for path in paths if is_file(path)]
     urls = [part.fields["real_weights"] for part in found if part.fields.get("real_weights")]
     if name := fields.get("real_weights_file_name"):
@@ -231,7 +231,7 @@ def _case(
     ignored: Sequence[str] = (),
 ) -> Case:
     test, backend, goldens = call.test, _backend(call.test.path), goldens or {}
-    flags = [flag for module in modules(None) for flag in module.flags["*"]]
+    flags = [flag for module in modules(None) for flag in module.flags.get("*", ())]
     uri = call.device or _hardware.compiled_for(flags)
     uri = uri or ("hip" if backend == "rocm" else "local-task")
     if backend == "rocm":

@@ -1,5 +1,6 @@
 """The current format: a test has a `type`, and names modules that have files of their own."""
 
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +20,14 @@ _WEIGHTS = {
     "url": (["url"], []),
     "huggingface": (["repo_id", "filename"], ["revision"]),
     "random": (["module", "seed"], []),
+    "splat": (["module"], ["value"]),
 }
+_WEIGHT = {"type": str, "scope": str, "url": str, "module": str, "seed": int, "value": Real, **_HUB}
 _CALL: dict[str, object] = {
     "type": str,
     "markers": [str],
     "modules": [str],
-    "weights": [{"type": str, "scope": str, "url": str, "module": str, "seed": int, **_HUB}],
+    "weights": [_WEIGHT],
     "inputs": [_ARGUMENT],
     "outputs": [_ARGUMENT],
     "expected_outputs": [_ARGUMENT],
@@ -40,6 +43,11 @@ TESTS: dict[str, dict[str, object]] = {
         "golden_dispatch_count": float,
         "golden_binary_size": float,
     },
+}
+_FAILS_AT = {
+    "quality": ("run", "check"),
+    "benchmark": ("measure",),
+    "compstat": ("compile", "measure"),
 }
 
 
@@ -62,13 +70,20 @@ def case(path: Path, data: Fields) -> Case:
     suite = _Suite(path, names[0])
     modules = [suite.module(name) for name in names]
     flags = [flag for module in modules for flags in module.flags.values() for flag in flags]
-    build = _compstat if kind == "compstat" else _call
+    arguments = (_compstat if kind == "compstat" else _call)(suite, fields, flags)
+    markers = set(fields.get("markers", ()))
+    # The harness hands markers to pytest, which acts on these two.
+    if "xfail" in markers:
+        rule = {"case": suite.test.name, "reason": "the test has the marker xfail"}
+        arguments["expectations"]["xfail"] = [{**rule, "stage": s} for s in _FAILS_AT[kind]]
+    if "skip" in markers:
+        arguments["requires"] |= {"no-skip-marker"}
     return Case(
         suite.test.name,
         modules,
         description=f"{kind} test",
-        tags={kind, *fields.get("markers", ())},
-        **build(suite, fields, flags),
+        tags={kind, *markers},
+        **arguments,
     )
 
 
@@ -161,6 +176,8 @@ def _weights(suite: _Suite, fields: Fields, place: str) -> File | Url | Syntheti
         raise UsageError(f"{place}: scope is missing.")
     if kind == "random":
         return Synthetic(suite.module(fields["module"]).source, seed=fields["seed"])
+    if kind == "splat":
+        return Synthetic(suite.module(fields["module"]).source, splat=fields.get("value", 0))
     return suite.test.artifact(fields["url"]) if kind == "url" else _hub(fields, place)
 
 
