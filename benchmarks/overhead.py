@@ -1,6 +1,6 @@
 """What halo adds to IREE's bare binaries, warm and cold, as ratios from one run.
 
-Usage: python benchmarks/overhead.py [warm] [cold]
+Usage: python benchmarks/overhead.py [warm] [cold] [weights]
 """
 
 import json
@@ -23,6 +23,12 @@ from halo_core._iree import toolchains
 LAYERS, WIDTH = 8, 4096  # 512 MiB of f32.
 ROUNDS = 15
 DEMO = "sdxl.punet_fp8"
+WRITE_WEIGHTS = """
+from pathlib import Path
+from halo_core._seeded import write_weights
+write_weights(Path(), Path("recipe.json"))
+print(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+"""
 
 
 def seconds(argv: Sequence[object], folder: Path) -> float:
@@ -89,15 +95,26 @@ def cold(folder: Path) -> None:
     report(f"cold bench, {DEMO}", ours, sum(seconds(bare(step), folder) for step in same))
 
 
+def weights(folder: Path) -> None:
+    """The peak memory of writing seeded weights must not grow with their size."""
+    for rows in (1 << 8, 1 << 16):
+        tensors = {"w": [f"{rows}x16384xf16", -1, 1]}
+        (folder / "recipe.json").write_text(json.dumps({"seed": 0, "tensors": tensors}))
+        argv = [sys.executable, "-c", WRITE_WEIGHTS]
+        peak = int(subprocess.run(argv, cwd=folder, check=True, capture_output=True).stdout)
+        size = (folder / "weights.safetensors").stat().st_size
+        print(f"{size / 2**20:.0f} MiB of seeded weights: a peak of {peak / 2**10:.0f} MiB")
+
+
 def report(title: str, ours: float, theirs: float) -> None:
     print(f"{title}: halo {ours:.3f} s, bare {theirs:.3f} s, ratio {ours / theirs:.2f}")
 
 
 def main() -> None:
-    for name in sys.argv[1:] or ["warm", "cold"]:
+    for name in sys.argv[1:] or ["warm", "cold", "weights"]:
         with tempfile.TemporaryDirectory() as folder:
             os.environ.update(HALO_CACHE_DIR=f"{folder}/cache", HALO_DATA_DIR=f"{folder}/data")
-            {"warm": warm, "cold": cold}[name](Path(folder))
+            {"warm": warm, "cold": cold, "weights": weights}[name](Path(folder))
 
 
 if __name__ == "__main__":

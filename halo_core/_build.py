@@ -44,7 +44,7 @@ class Compiled:
 
 def recipe(desk: Desk, source: Local, flags: Sequence[str], spec: Local | None = None) -> Recipe:
     """The source gets a fixed name, since the compiler embeds it in its output."""
-    name = "module.mlirbc" if source.path.suffix == ".mlirbc" else "module.mlir"
+    name = "module.mlirbc" if source.path.suffix.lower() == ".mlirbc" else "module.mlir"
     files = {name: source}
 
     def add(local: Local) -> str:

@@ -90,7 +90,7 @@ class OneOff:
     rtol: float | None = None
 
     def cases(self, targets: Sequence[str]) -> list[Case]:
-        paths = [target for target in targets if target.endswith(_MLIR)]
+        paths = [target for target in targets if target.lower().endswith(_MLIR)]
         given = (value not in (None, (), []) for value in attrs.astuple(self))
         if any(given) and (not paths or len(paths) < len(targets)):
             raise UsageError(

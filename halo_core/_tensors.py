@@ -69,7 +69,7 @@ def prepare(desk: Desk, value: Value) -> Raw:
     if isinstance(value, Tensor):
         return _raw(materialise(desk, value.data), TensorType.parse(value.type))
     local = materialise(desk, value)
-    if local.path.suffix not in (".npy", ".npz"):
+    if local.path.suffix.lower() not in (".npy", ".npz"):
         raise UsageError(
             f"{local.name} is not a .npy file, so it needs a type: "
             '2x4xf32=@FILE on the command line, or Tensor("2x4xf32", ...) in a case.'
@@ -105,7 +105,7 @@ def _convert(local: Local, folder: Path) -> dict[str, Any]:
 
     facts: dict[str, Any] = {}
     try:
-        if local.path.suffix == ".npy":
+        if local.path.suffix.lower() == ".npy":
             array = np.lib.format.open_memmap(local.path, "r")
         else:
             with np.load(local.path) as sample:

@@ -94,12 +94,12 @@ def conform(plugin: str, targets: Sequence[str] = ()) -> None:
         jobs = session.plan(runs=False, every_edition=True)
         assert not listener.warnings, "\n".join(listener.warnings)
         runnable = {job.case.name for job in jobs if not job.skip}
-        checked: list[Case] = []
+        checked = None
         for job in jobs:
             assert job.case.name in runnable, f"{job.case.name} runs on no device: {job.skip}"
             assert pickle.loads(pickle.dumps(job)) == job, f"{job.label} changes when pickled"
-            if job.case not in checked[-4:]:
-                checked.append(job.case)
+            if job.case != checked:  # A case's jobs come together, and differ only by overrides.
+                checked = job.case
                 _conform(session, job.case)
 
 

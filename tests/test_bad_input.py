@@ -154,7 +154,7 @@ class TestWeights:
 class TestFilesAsPeopleSaveThem:
     def test_bom_crlf_spaces_and_accents(self):
         Path("mes modèles").mkdir()
-        source = Path("mes modèles/l'été $HOME.mlir")
+        source = Path("mes modèles/l'été $HOME.MLIR")
         source.write_bytes(codecs.BOM_UTF8 + DOUBLE.replace("\n", "\r\n").encode())
         np.save("mes modèles/entrée 1.npy", np.arange(1, 5, dtype="f4"))
         run = halo(

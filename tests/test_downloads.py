@@ -4,9 +4,11 @@ import hashlib
 import random
 from pathlib import Path
 
+import numpy as np
 import pytest
+from safetensors.numpy import save
 from server import serving
-from support import DOUBLE, halo, plugin, write
+from support import DOUBLE, SCALED, halo, plugin, write
 
 from halo_core._urls import redact
 
@@ -37,6 +39,15 @@ def test_once_fetched_a_case_runs_offline_under_any_url(server):
     assert not fetch(f"{server.url}/a.mlir").step("fetch")["cached"]
     assert fetch(f"{server.url}/b.mlir", "--offline", command="check").step("fetch")["cached"]
     assert len(server.requests) == 1
+
+
+def test_downloaded_weights_keep_the_ending_that_iree_knows_them_by(server):
+    server.content = save({"w": np.full((2, 2), 3, "f4")})
+    write("scaled.mlir", SCALED)
+    weights = f"parameters={{'model': Url('{server.url}/w.safetensors?download=true')}}"
+    values = "inputs=['2x2xf32=1'], expected=['2x2xf32=3']"
+    option = plugin(f"double('toy.a', File('scaled.mlir'), {weights}, {values})")
+    assert halo("check", "toy.a", option).record["outcome"] == "pass"
 
 
 def test_a_cut_download_is_resumed_and_trouble_is_retried(server, cache):

@@ -130,6 +130,14 @@ def test_a_large_file_is_read_once(tmp_path, monkeypatch):
     assert Store(tmp_path / "c").digest(Path("large")) == first
 
 
+def test_a_failed_compile_neither_takes_away_the_last_module_nor_reuses_it():
+    halo("compile", "double.mlir")
+    write("double.mlir", "nonsense")
+    halo("check", "double.mlir", *RIGHT, status=1)
+    write("double.mlir", DOUBLE)
+    assert cached()
+
+
 def test_a_failure_is_not_stored(tmp_path):
     def fail(folder):
         (folder / "half").touch()
