@@ -1,7 +1,7 @@
 """Weights made from what a module declares, so that it can be timed without its real ones."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -37,12 +37,24 @@ def gather(
             types = {k: t for k, t in declared.get(name, {}).items() if (name, k) not in made}
             made |= {(name, key) for key in types}
             if types:
-                files.setdefault(name, []).append(
-                    _random(desk, types, entry.seed)
-                    if entry.splat is None
-                    else _splat(desk, toolchain, types, entry.splat)
-                )
+                files.setdefault(name, []).extend(_make(desk, toolchain, types, entry))
     return files
+
+
+def _make(
+    desk: Desk, toolchain: Toolchain, texts: Mapping[str, str], entry: Synthetic
+) -> Iterator[Local]:
+    types = {key: TensorType.parse(text) for key, text in texts.items()}
+    if (value := entry.splat) is None:
+        yield _seeded(desk, {key: (str(t), *_range(t)) for key, t in types.items()}, entry.seed)
+        return
+    # The runtime fills with patterns of up to four bytes, so wider elements are written out.
+    wide = {key: type for key, type in types.items() if ELEMENTS[type.element].size > 4}
+    if narrow := {key: type for key, type in types.items() if key not in wide}:
+        yield _splat(desk, toolchain, narrow, value)
+    if wide:
+        values = {key: _element(key, type, value).item() for key, type in wide.items()}
+        yield _seeded(desk, {key: (str(wide[key]), v, v) for key, v in values.items()}, 0)
 
 
 def _declared(desk: Desk, toolchain: Toolchain, source: Local) -> Mapping[str, Mapping[str, str]]:
@@ -72,8 +84,7 @@ def _range(type: TensorType) -> tuple[float, float]:
     return -_SPREAD, _SPREAD
 
 
-def _random(desk: Desk, types: Mapping[str, str], seed: int) -> Local:
-    tensors = {key: [type, *_range(TensorType.parse(type))] for key, type in types.items()}
+def _seeded(desk: Desk, tensors: Mapping[str, tuple[str, float, float]], seed: int) -> Local:
     recipe = json.dumps({"seed": seed, "tensors": tensors}, sort_keys=True)
 
     def write(folder: Path) -> None:
@@ -83,7 +94,9 @@ def _random(desk: Desk, types: Mapping[str, str], seed: int) -> Local:
     return materialise(desk, seeded_weights(File(entry.folder / "recipe.json")))
 
 
-def _splat(desk: Desk, toolchain: Toolchain, types: Mapping[str, str], value: float) -> Local:
+def _splat(
+    desk: Desk, toolchain: Toolchain, types: Mapping[str, TensorType], value: float
+) -> Local:
     """An archive holds a splat as one element, so this takes next to no room."""
     tool, file = toolchain.tool("iree-create-parameters"), "weights.irpa"
     if not tool.is_file():
@@ -102,16 +115,18 @@ def _splat(desk: Desk, toolchain: Toolchain, types: Mapping[str, str], value: fl
     return local_in(desk.ensure(key, write, "generate", source=tool.name), file, "the splat")
 
 
-def _splat_flag(key: str, text: str, value: float) -> str:
-    """The splat as integers with the value's bits, which every release can parse."""
+def _splat_flag(key: str, type: TensorType, value: float) -> str:
+    """The splat as integers with the value's bits, which needs no support for its own type."""
+    data = _element(key, type, value).tobytes()
+    bits = int.from_bytes(data, "little", signed=True)
+    return f"--splat={key}={type.size}xi{len(data) * 8}={bits}"
+
+
+def _element(key: str, type: TensorType, value: float) -> Any:
     import numpy as np
 
-    type = TensorType.parse(text)
     with np.errstate(all="ignore"):
         element = np.array([value]).astype(type.dtype)
-    if not np.isfinite(element).all() or (type.is_integer and element[0] != int(value)):
+    if not np.isfinite(element).all() or (type.is_integer and element.item() != int(value)):
         raise UsageError(f"the splat {value:g} does not fit the weight {key}, which is {type}.")
-    bits = int.from_bytes(element.tobytes(), "little", signed=True)
-    size = ELEMENTS[type.element].size
-    kind = "splat" if size <= 4 else "data"  # The runtime cannot fill with a wider pattern.
-    return f"--{kind}={key}={type.size}xi{size * 8}={bits}"
+    return element
