@@ -2,14 +2,15 @@
 
 import argparse
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from fnmatch import fnmatchcase
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import configs
-import huggingface_hub
+import httpx
 import inputs
 import operators
 import pipeline
@@ -18,7 +19,7 @@ import safetensors.torch
 import torch
 from models import WEIGHTS, Decoder, GuidedUnet, PromptEncoder
 
-from halo_core.export import Published, export, export_mlir
+from halo_core.export import Published, Seeded, export, export_mlir
 
 DATA = Path(__file__).resolve().parents[1] / "halo_plugin_sdxl" / "data"
 VAE_REPOSITORY, VAE_FILE = "stabilityai/sdxl-vae", "diffusion_pytorch_model.safetensors"
@@ -28,7 +29,13 @@ SAMPLE = {"mini": 1 << 16, "full": 1 << 14}
 
 def _seeded(name: str, edition: str, config: configs.Config) -> Callable[..., None]:
     return partial(
-        export, weights=WEIGHTS, name=name, scope=name, sample=SAMPLE[edition], config=config
+        export,
+        weights=WEIGHTS,
+        widen_norms=True,
+        name=name,
+        scope=name,
+        sample=SAMPLE[edition],
+        config=config,
     )
 
 
@@ -42,10 +49,17 @@ def unet(edition: str, folder: Path) -> None:
     _seeded("unet", edition, config)(GuidedUnet(config), inputs.unet(edition), folder)
 
 
+@cache
+def _calibrated(edition: str) -> Seeded:
+    """Scales for both kinds of attention, found on small latents whatever the edition."""
+    model = quantised.quantised_unet(configs.UNET[edition], f8_attention=True)
+    _, *conditions = inputs.unet(edition)
+    return quantised.calibrate(model, [inputs.latents("mini"), *conditions])
+
+
 def punet(edition: str, folder: Path, *, f8_attention: bool) -> None:
-    config, arguments = configs.UNET[edition], inputs.unet(edition)
+    config, arguments, weights = configs.UNET[edition], inputs.unet(edition), _calibrated(edition)
     model = quantised.quantised_unet(config, f8_attention=f8_attention)
-    weights = quantised.calibrate(model, arguments)
     _seeded("punet", edition, config)(
         model, arguments, folder, weights=weights, rewrite=operators.lower
     )
@@ -58,9 +72,20 @@ def vae(edition: str, folder: Path) -> None:
     )
 
 
+@cache
+def _trained_weights() -> tempfile.TemporaryDirectory[str]:
+    folder = tempfile.TemporaryDirectory()
+    url = f"https://huggingface.co/{VAE_REPOSITORY}/resolve/main/{VAE_FILE}"
+    with httpx.stream("GET", url, follow_redirects=True, timeout=60) as response:
+        response.raise_for_status()
+        with (Path(folder.name) / VAE_FILE).open("wb") as file:
+            file.writelines(response.iter_bytes())
+    return folder
+
+
 def trained_vae(edition: str, folder: Path, *, fused: bool) -> None:
-    """In f32, since these weights overflow f16. Its input is what the encoder makes of a picture."""
-    config, copy = configs.VAE[edition], huggingface_hub.hf_hub_download(VAE_REPOSITORY, VAE_FILE)
+    """In f32, since these weights overflow f16. Its input is an encoded picture."""
+    config, copy = configs.VAE[edition], Path(_trained_weights().name) / VAE_FILE
     model = Decoder(config, torch.float32)
     model.vae.load_state_dict(safetensors.torch.load_file(copy), assign=True)
     with torch.no_grad():
@@ -85,7 +110,7 @@ def e2e(edition: str, folder: Path) -> None:
         pipeline.mlir(edition),
         arguments,
         folder,
-        reference=pipeline.reference(edition, arguments),
+        reference=[None] if edition == "full" else pipeline.reference(edition, arguments),
         sample=SAMPLE[edition],
         config={**configs.SCHEDULER, "steps": configs.STEPS},
     )

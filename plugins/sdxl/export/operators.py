@@ -36,7 +36,7 @@ def attention(
     q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, scale: torch.Tensor
 ) -> torch.Tensor:
     """f8 [batch and heads, tokens, width] to f32. `scale` multiplies the scores."""
-    wide = (x.float()[None] for x in (q, k, v))
+    wide = q.float()[None], k.float()[None], v.float()[None]
     return F.scaled_dot_product_attention(*wide, scale=scale.item())[0].contiguous()
 
 

@@ -1,4 +1,4 @@
-"""Tokens and noise to a picture: a module that calls the other three, and PyTorch doing the same."""
+"""Tokens and noise to a picture: a module that calls the other three, and its reference."""
 
 from pathlib import Path
 from string import Template

@@ -23,19 +23,35 @@ PIPELINE = ("clip", "unet", "vae")
 
 # The limit on relative RMS error. README.md has the measured error behind each.
 LIMITS = {
-    "clip@mini": 0.005,
-    "unet@mini": 0.015,
+    "clip@mini": 0.004,
+    "unet@mini": 0.012,
     "punet_fp16@mini": 0.07,
     "punet_fp8@mini": 0.07,
-    "vae@mini": 0.006,
+    "vae@mini": 0.005,
     "e2e@mini": 0.01,
+    "vae@small": 2e-5,
+    "vae_fused@small": 2e-5,
+    "clip@full": 0.01,
+    "unet@full": 0.02,
 }
+
+# Without these, a CPU takes hours over a production-size UNet: convolutions are over ten times
+# slower, and f16 attention twenty.
+FULL_CPU = [
+    "--iree-global-opt-use-im2col-for-convs",
+    "--iree-preprocessing-pass-pipeline=builtin.module(util.func("
+    "iree-linalg-ext-convert-attention-to-online-attention,iree-linalg-ext-decompose-attention))",
+]
+# Not IREE's convolution transposing: after it, 3.14 cannot compile a padded stride of 2 for gfx942.
+FULL_HIP = ["--iree-opt-level=O3"]
+FLAGS = {"full": {"cpu": FULL_CPU, "hip": FULL_HIP}}
 
 
 def _case(model: str, edition: str) -> Case:
     case = exported_case(
         f"sdxl.{model}@{edition}",
         DATA / edition / model,
+        flags=FLAGS.get(edition, {}),
         checks={"relative_rms": {"limit": LIMITS[f"{model}@{edition}"]}},
         description=DESCRIPTIONS[model],
         images=[0] if model in PICTURES else [],
