@@ -35,7 +35,7 @@ _ATTENTION_SMOKE = """
     2x128x77x64_f16 3x50x50x40_f32 2x128x128x64_f16_causal 2x64x96x64_f32_masked
     8x64x64x64_f16_gqa4 8x1x128x128_f16_gqa4 4x64x64x128_f16_causal_gqa2
 """
-_ATTENTION_HEADS = " ".join(f"1x64x64x{d}_f32" for d in (32, 64, 96, 128, 160, 192, 256, 512))
+_ATTENTION_HEADS = " ".join(f"1x64x64x{d}_f32" for d in (32, 64, 96, 128, 129, 160, 192, 256, 512))
 _CONV_SMOKE = """
     1x16x16x16x32x3x3_f32 1x16x16x16x32x3x3_f16 1x16x16x16x32x3x3_i8
     1x16x16x16x32x3x3_f32_nchw 1x16x16x16x32x3x3_f16_nchw 1x16x16x16x32x3x3_i8_nchw
