@@ -10,11 +10,11 @@ read the same files, and each is given its best round.
 import argparse
 import datetime
 import json
+import os
 import random
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 LIMIT = 3
@@ -44,9 +44,10 @@ def fill(folder: Path, series: int, runs: int) -> None:
 
 
 def timed(*arguments: str) -> tuple[float, str]:
-    start = time.perf_counter()
+    """Processor time, which other programs on the machine disturb less than they do the clock."""
+    start = sum(os.times()[2:4])
     done = subprocess.run([sys.executable, *arguments], check=True, capture_output=True, text=True)
-    return time.perf_counter() - start, done.stdout
+    return sum(os.times()[2:4]) - start, done.stdout
 
 
 def main() -> int:
@@ -63,7 +64,7 @@ def main() -> int:
             showing.append(seconds)
     ratio = min(showing) / min(parsing)
     print(f"{chosen.series} series of {runs} runs")
-    print(f"steps found: {shown.count('  worse +')}, of {chosen.series // 2} put in")
+    print(f"slowdowns: {chosen.series // 2} put in, {shown.count('  worse +')} reported")
     print(f"json.loads {min(parsing):.2f} s, halo history {min(showing):.2f} s: {ratio:.2f} times")
     return int(ratio > LIMIT)
 

@@ -1,7 +1,6 @@
 """Turning a run's records into goldens, and writing those into a file that people also edit."""
 
 import codecs
-import shutil
 import statistics
 import tomllib
 from collections.abc import Iterator, Sequence
@@ -35,12 +34,9 @@ class Edit:
 def is_obstacle(record: Record) -> bool:
     """Anything unexpected but a figure past its golden, which is what accepting is for."""
     statuses = {row["status"] for row in record["gates"]}
-    is_right = all(row["passed"] for row in record["checks"])
-    if record["outcome"] == "fail" and is_right and "fail" in statuses:
+    if record["outcome"] == "fail" and "fail" in statuses:  # Gates come after the checks.
         return "noisy" in statuses
-    return record["outcome"] in ("fail", "xpass", "error") or (
-        record["outcome"] == "pass" and not is_right
-    )
+    return record["outcome"] in ("fail", "xpass", "error")
 
 
 def doubts(records: Sequence[Record]) -> Iterator[str]:
@@ -100,9 +96,8 @@ def _figures(
             yield (record["case"], variant, on, name), metric, row.get("tolerance")
 
 
-def write(path: Path, goldens: Sequence[Golden]) -> None:
-    """Comments, order, line endings and a byte-order mark stay. The file changes in one step."""
-    path = path.resolve()
+def rewritten(path: Path, goldens: Sequence[Golden]) -> bytes:
+    """The file with these goldens. Comments, order, line endings and a byte-order mark stay."""
     old = read_text(path) if path.exists() else ""
     try:
         new = _edited(old.replace("\r\n", "\n"), goldens)
@@ -115,16 +110,8 @@ def write(path: Path, goldens: Sequence[Golden]) -> None:
             'headed like [golden."NAME".default].'
         )
     has_mark = path.exists() and path.read_bytes().startswith(codecs.BOM_UTF8)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.new")
-    try:
-        newline = "\r\n" if "\r\n" in old else "\n"
-        draft.write_text(new, "utf-8-sig" if has_mark else "utf-8", newline=newline)
-        if path.exists():
-            shutil.copymode(path, draft)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    new = new.replace("\n", "\r\n") if "\r\n" in old else new
+    return new.encode("utf-8-sig" if has_mark else "utf-8")
 
 
 def _entry(golden: Golden) -> Any:

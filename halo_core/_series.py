@@ -66,12 +66,14 @@ class Collector:
         self._metrics = (metric,) if metric else HEADLINES
         self._series: dict[tuple[Key, str], Series] = {}
         self._corpora: dict[tuple[Key, str, str], dict[str, tuple[str, Point]]] = {}
+        self._judged: set[tuple[Key, str]] = set()  # Runs with a corpus's own record of its mean.
         self._kinds: dict[str, tuple[str, str]] = {}
         self.metrics_seen: set[str] = set()
 
     def read(self, paths: Iterable[Path], warn: _record_files.Warn) -> "Collector":
         for path in paths:
             _record_files.scan(path, self.add, warn)
+            self._close_corpora()  # A run is one file, so its members need not be held longer.
         return self
 
     def add(self, record: Record) -> None:
@@ -103,29 +105,35 @@ class Collector:
         if corpus := corpus_of(record):
             group = (Key(corpus, *found[1:4], ""), name, point.run)
             self._corpora.setdefault(group, {})[found.name] = found.workload, point
-        else:
-            self._find(found, name, int(record.get("members", 0))).points.append(point)
+            return
+        if members := int(record.get("members", 0)):
+            self._judged.add((found, point.run))
+        self._find(found, name, members).points.append(point)
 
     def _find(self, found: Key, name: str, members: int) -> Series:
         if (series := self._series.get((found, name))) is None:
             series = self._series[found, name] = Series(found, name, *self._kinds[name], members)
         return series
 
-    def series(self) -> list[Series]:
-        """Each job's series, oldest first. Of two points from one run, the first counts."""
-        for (found, name, _), members in self._corpora.items():
-            points = [point for _, point in members.values()]
+    def _close_corpora(self) -> None:
+        for (found, name, run), members in self._corpora.items():
+            points = sorted(point for _, point in members.values())
             if all(point.value > 0 for point in points):
-                mean = points[0]._replace(
+                mean = points[-1]._replace(
                     value=statistics.geometric_mean([point.value for point in points]),
                     passed=all(point.passed for point in points),
                 )
                 joint = joint_workload(workload for workload, _ in members.values())
-                self._find(found._replace(workload=joint), name, len(points)).points.append(mean)
+                series = self._find(found._replace(workload=joint), name, len(points))
+                if (series.key, run) not in self._judged:
+                    series.points.append(mean)
         self._corpora.clear()
+
+    def series(self) -> list[Series]:
+        """Each job's series, oldest first. A record that was given twice counts once."""
+        self._close_corpora()
         for series in self._series.values():
-            once = {point.run or point.time: point for point in reversed(series.points)}
-            series.points[:] = sorted(once.values())
+            series.points[:] = sorted(dict.fromkeys(series.points), key=lambda point: point.time)
         first = self._metrics[0]
         kept = [
             series

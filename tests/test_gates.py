@@ -67,7 +67,9 @@ def test_misspelt_names_are_pointed_out():
 def test_an_xfail_for_wrong_numbers_does_not_excuse_a_golden():
     rule = '[[xfail]]\ncase = "toy.a"\nstage = "check"\nreason = "wrong numbers"'
     lab = goldens("cpu.dispatches = 0", "toy.a", rule)
-    assert halo("check", "toy.a", plugin("double('toy.a')"), lab, status=1).record["outcome"] == "fail"
+    assert (
+        halo("check", "toy.a", plugin("double('toy.a')"), lab, status=1).record["outcome"] == "fail"
+    )
 
 
 class TestNoise:

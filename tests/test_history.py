@@ -88,6 +88,12 @@ def test_a_corpus_is_one_series_and_a_part_of_it_another():
     assert [point["value"] for point in whole["points"]] == pytest.approx([10, 20])
 
 
+def test_a_copied_run_counts_once():
+    first, _ = runs(job(), job())
+    write("data/history/from elsewhere/copy.jsonl", first.read_text())
+    assert len(halo("history").record["points"]) == 2
+
+
 def test_damage_is_reported_and_skipped():
     cut, *_ = runs(job(), job())
     cut.write_text(cut.read_text() + json.dumps(job())[:50])

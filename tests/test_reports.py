@@ -213,7 +213,8 @@ def test_format_1_stays_readable():
     assert "warning" not in run.err
     assert run.out.startswith("## halo: 1 fail, 1 xfail, 1 pass, 1 same\n")
     series = halo("history", "--history=old/history").records
-    assert [(one["case"], len(one["points"])) for one in series] == [("toy.a", 2), ("toy.b", 2)]
+    assert [one["metric"] for one in series] == ["latency", "latency", "dispatches"]
+    assert [point["labels"] for point in series[0]["points"]] == [["first"], ["second"]]
     lab = "--expectations=old/expectations.toml"
     accepted = halo("accept", "old/run.jsonl", lab, records=False)
     assert "toy.b  default  cpu.dispatches" in accepted.out
@@ -257,6 +258,6 @@ def test_the_page_filters_two_thousand_jobs_offline(tmp_path):
         [1, 1, 1, 0],
         [0, 0, 0, 0],
         1,
-        "0 of 2000 jobs",
+        "0 of 2000 rows",
         0,
     ]

@@ -47,7 +47,7 @@ def command(files: tuple[Path, ...], expectations: Path, history: Path | None) -
         output.warn(text)
     changed = [edit for edit in edits if edit.old != edit.golden.value]
     if changed:
-        _accept.write(expectations, [edit.golden for edit in changed])
+        output.replace(expectations, _accept.rewritten(expectations, [e.golden for e in changed]))
         heading = ["case", "variant", "golden", "old", "new", "change"]
         click.echo(table.columns([heading, *map(_row, changed)]))
     summary = f"{expectations}: {len(changed)} written, {len(edits) - len(changed)} unchanged."

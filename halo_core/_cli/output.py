@@ -29,7 +29,13 @@ def check_writable(option: str, file: str) -> None:
     if file == "-":
         return
     path = Path(file)
-    if file.startswith("--") or path.suffix in (".mlir", ".mlirbc", ".jsonl", ".toml", ".py"):
+    if file.startswith("--") or path.suffix.lower() in (
+        ".mlir",
+        ".mlirbc",
+        ".jsonl",
+        ".toml",
+        ".py",
+    ):
         raise UsageError(f"{option} needs a file of its own to write, not {file}.")
     existing = next(place for place in (path, *path.absolute().parents) if place.exists())
     if existing.is_dir() == (existing is path) or not os.access(existing, os.W_OK):
@@ -45,6 +51,20 @@ def write(file: str, content: str | bytes) -> None:
         Path(file).write_bytes(data)
 
 
+def replace(path: Path, data: bytes) -> None:
+    """Change a file in one step, so that a full disk cannot lose what it held."""
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        draft.write_bytes(data)
+        if path.exists():
+            draft.chmod(path.stat().st_mode)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
 @contextlib.contextmanager
 def json_lines(file: str | None) -> Iterator[Callable[[Record], None]]:
     """A function that writes one object and flushes it, so that a crash keeps what came before."""
@@ -55,7 +75,7 @@ def json_lines(file: str | None) -> Iterator[Callable[[Record], None]]:
         stream = sys.stdout
         if file != "-":
             path = Path(file)
-            if path.suffix in (".mlir", ".mlirbc"):
+            if path.suffix.lower() in (".mlir", ".mlirbc"):
                 raise UsageError(f"--json {file} would overwrite a module. Write --json - {file}")
             try:
                 path.parent.mkdir(parents=True, exist_ok=True)

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 import attrs
 import click
 
+from halo_core import _history
 from halo_core._cli import options, output
 from halo_core._errors import UsageError
-from halo_core._record_files import Warn, is_comparison
+from halo_core._record_files import Warn, is_comparison, scan
 from halo_core._records import Record
 from halo_core._reports import corpus, figures, table
 from halo_core._reports.digest import Digest, digest
@@ -84,18 +85,22 @@ class Reports:
         """Show the records, and write each report. One that fails does not stop the others."""
         found = digest(records, self.bins, gaps)
         _show(found, to_stderr=self.takes_stdout)
+        jobs = [record for record in records if not is_comparison(record)]
         makers: dict[str, Callable[[], str | bytes]] = {
             "markdown": lambda: _markdown(found),
             "junit": lambda: _junit(found),
             "html": lambda: _page(found, series()),
-            "csv": lambda: self._csv([record for record in records if not is_comparison(record)]),
+            "csv": lambda: self._csv(jobs),
             "roofline": lambda: _roofline(found),
         }
         _add_to_github_summary(found)
         problem: Exception | None = None
         for name, file in self.files.items():
             try:
-                output.write(file, makers[name]())
+                if name == "csv" and self.csv_append:
+                    output.replace(Path(file), self._csv(jobs))
+                elif name != "markdown" or file != os.environ.get("GITHUB_STEP_SUMMARY"):
+                    output.write(file, makers[name]())
             except (UsageError, OSError) as error:
                 problem = problem or error
         if problem:
@@ -186,15 +191,20 @@ def analyse(series: Iterable["Series"], warn: Warn) -> list["Trend"]:
 
 
 def series_of(records: Sequence[Record], home: Path | None) -> list["Series"]:
-    """The series that the records belong to, with what the history in `home` adds to them."""
-    from halo_core import _history, _series
+    """The records' series, with what the history in `home` adds: times, and counts that moved."""
+    from halo_core import _series
 
-    collector = _series.Collector()
+    own, times, counts = (_series.Collector(name) for name in (None, "latency", "dispatches"))
+
+    def take(record: Record) -> None:
+        times.add(record)
+        counts.add(record)
+
+    for path in _history.files(home, output.warn) if home else ():
+        scan(path, take, output.warn)
     for record in records:
-        collector.add(record)
-    wanted = {one.key for one in collector.series()}
-    if home:
-        collector = _series.Collector().read(_history.files(home, output.warn), output.warn)
-        for record in records:
-            collector.add(record)
-    return [one for one in collector.series() if one.key in wanted]
+        own.add(record)
+        take(record)
+    moved = [one for one in counts.series() if len({point.value for point in one.points}) > 1]
+    wanted = {one.key for one in own.series()}
+    return [one for one in (*times.series(), *moved) if one.key in wanted]

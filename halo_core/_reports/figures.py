@@ -65,6 +65,12 @@ def error(record: Record) -> str:
     return f"{row['name']} {measured:.3g} {'<=' if row['passed'] else '>'} {limit:.3g}"
 
 
+def shortfall(record: Record) -> str:
+    """What a pass does not mean, for a job that was never run."""
+    words = {"fetch": "fetched only", "compile": "compiled only"}
+    return words.get(record["stage"], "") if record["outcome"] == "pass" else ""
+
+
 def gate(record: Record, name: str) -> Record | None:
     return next((row for row in record.get("gates", ()) if row["metric"] == name), None)
 

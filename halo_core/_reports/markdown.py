@@ -108,7 +108,7 @@ def _jobs(records: list[Record]) -> Iterator[str]:
                 _code(record["device"]),
                 _loud(record["outcome"], record["outcome"] in figures.UNEXPECTED),
                 *(_metric(record, name) for name in figures.GATED),
-                _escaped(figures.error(record).replace("<=", "≤")),
+                _escaped(figures.error(record).replace("<=", "≤")) or figures.shortfall(record),
                 "<br>".join(_code(note[:200]) for note in notes),
             ]
         )

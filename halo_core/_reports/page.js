@@ -18,7 +18,7 @@ function filter() {
   for (const group of groups) group.hidden = !group.querySelector("[data-name]:not([hidden])");
   const rows = document.querySelectorAll("#jobs [data-name]");
   const shown = [...rows].filter((row) => !row.hidden).length;
-  count.value = rows.length ? `${shown} of ${rows.length} jobs` : "";
+  count.value = rows.length ? `${shown} of ${rows.length} rows` : "";
 }
 
 function openTarget() {

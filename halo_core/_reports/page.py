@@ -105,6 +105,7 @@ def _chart(trend: trends.Trend) -> dict[str, Any]:
 
     return {
         "trend": trend,
+        "runs": len(points),
         "line": " ".join(f"{x(n)},{y(p.value)}" for n, p in enumerate(points, start)),
         "last": (x(len(series.points) - 1), y(points[-1].value)),
         "marks": [(x(c.first - 0.5), c) for c in trend.changes or () if c.first > start],
