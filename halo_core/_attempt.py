@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from halo_core import _gates, _locks, _machine, _records
+from halo_core import _gates, _locks, _machine, _outcomes, _records
 from halo_core._errors import Failure, HaloError, Stopped, Unavailable, UsageError
 from halo_core._folders import data_folder
 from halo_core._iree import runtime
@@ -67,7 +67,8 @@ class Attempt:
         with self._guard():
             self.desk.shop.supervisor.check()
             if problem := self.job.place.problem:
-                raise Unavailable(problem + self._other_ways())
+                advice = _outcomes.other_ways(self.job, self._registry.devices.values())
+                raise Unavailable(problem + advice)
             with self.sharing():
                 self._prepare(inspect)
 
@@ -212,48 +213,18 @@ class Attempt:
         finally:
             self.desk.shop.observer.idle(self.job.label)
 
-    def _other_ways(self) -> str:
-        device, name = self.job.place.device, self.job.case.name.partition("@")[0]
-        same = [
-            other.name for other in self._registry.devices.values() if other.driver == device.driver
-        ]
-        if not same or self.job.case.device:  # Such a case runs nowhere else.
-            return ""
-        target = device.name if device.name in same else same[min(1, len(same) - 1)]
-        return (
-            f"\nCompile for one without running it:  halo compile {name} --device {target}"
-            f"\nOr run on this CPU:                  halo bench {name}"
-        )
-
     @property
     def was_interrupted(self) -> bool:
         return isinstance(self.error, Stopped) and self.desk.shop.supervisor.stopped
-
-    def _outcome(self) -> tuple[str, str]:
-        job, error = self.job, self.error
-        if job.skip:
-            return "skip", job.skip
-        if error is None:
-            if rule := next((rule for rule in job.xfails if self._wants(rule.stage)), None):
-                return "xpass", (
-                    f"it was expected to fail at {rule.stage} ({rule.reason}), and passed. "
-                    "Remove the xfail, or bound it by version."
-                )
-            return "pass", ""
-        if not isinstance(error, Failure):
-            return "error", str(error)
-        # A figure past its golden is not the crash or the wrong number that an xfail expects.
-        stage = "measure" if self._gates else self._stage
-        if rule := next((r for r in job.xfails if r.explains(stage, str(error))), None):
-            return "xfail", f"{rule.reason}\n{error}"
-        return "fail", str(error)
 
     def record(self) -> _records.Record:
         job, card = self.job, self.job.place.card
         if self.error and not self._metrics:
             with contextlib.suppress(UsageError):
                 self._collect()
-        outcome, text = self._outcome()
+        # A figure past its golden is not the crash or the wrong number that an xfail expects.
+        stage = "measure" if self._gates else self._stage
+        outcome, text = _outcomes.outcome(job, self._goal, stage, self.error)
         text = redact(text).rstrip()
         record: _records.Record = {
             "format": _records.FORMAT,

@@ -62,7 +62,7 @@ def test_a_loss_in_two_steps_is_found_whole_after_an_interruption():
     first.communicate()
     Path("go").touch()
     run = halo(*command)
-    assert "v0 to v3: slower 3.000x [3.000, 3.000] (from the interrupted run)" in run.err
+    assert "v0 to v3: slower 3.000 [3.000, 3.000] (from the interrupted run)" in run.err
     assert "more than one step" in run.err
     steps = [(step["first_bad"], step["ratio"]) for step in run.records[-1]["steps"]]
     assert steps == [("v1", pytest.approx(1.5)), ("v3", pytest.approx(2))]

@@ -71,7 +71,8 @@ def test_a_head_that_is_wrong_or_does_not_compile_is_broken():
 
 def test_many_cases_get_one_verdict():
     option = plugin("double('toy.a')", "double('toy.b')")
-    run = halo("compare", "toy", option, *sides(10, 5), records=False)
+    run = halo("compare", "toy", option, *sides(10, 5), "--markdown=m.md", records=False)
+    assert "2 faster" in Path("m.md").read_text()
     assert "overall: faster (2 faster)" in run.out and "mean of 2 ratios: 0.500x" in run.out
 
 

@@ -10,7 +10,7 @@ from halo_core._cli.progress import progress
 from halo_core._errors import UsageError
 from halo_core._iree.toolchains import is_release
 from halo_core._records import FORMAT, WRONG_USAGE, Record
-from halo_core._reports import comparisons, figures
+from halo_core._reports import figures
 from halo_core._session import Session
 from halo_core._workshop import Desk
 
@@ -50,9 +50,7 @@ def command(**values: Any) -> None:
             for text in record["warnings"]:
                 session.warn(text)
             timed = record["ratio"] is not None or record["verdict"] == "broken"
-            result = (
-                f"{record['verdict']} {comparisons.ratio(record)}" if timed else record["outcome"]
-            )
+            result = f"{record['verdict']} {figures.ratio(record)}" if timed else record["outcome"]
             sides = f"{record['base']['label']} to {record['head']['label']}"
             observer.say(f"{sides}: {result.strip()}{' (from the interrupted run)' * reused}")
 
@@ -96,7 +94,7 @@ def _between(session: Session, good: str, bad: str) -> list[str]:
 def _conclusion(search: "Search", ends: Record, steps: Sequence["Step"]) -> Iterator[str]:
     label = figures.label(ends)
     if not steps:
-        found = f"{ends['verdict']} {comparisons.ratio(ends)}. {ends['message']}".strip()
+        found = f"{ends['verdict']} {figures.ratio(ends)}. {ends['message']}".strip()
         if ends["verdict"] == "inconclusive":
             yield f"{label}: the two ends do not differ clearly: {found}"
         else:
@@ -106,8 +104,9 @@ def _conclusion(search: "Search", ends: Record, steps: Sequence["Step"]) -> Iter
         yield f"skipped {name}: {reason.splitlines()[0]}"
     first = steps[0]
     yield f"{label} became {search.symptom} in {first.first_bad}, after {first.last_good}."
-    if len(steps) > 1:
-        yield f"The loss, {ends['ratio']:.2f}x in all, comes in more than one step:"
+    if ends["ratio"]:
+        how = "more than one step" if len(steps) > 1 else "one clear step"
+        yield f"The loss, {ends['ratio']:.2f}x in all, comes in {how}:"
     for step in steps:
         size = f": {step.ratio:.2f}x" if step.ratio else ""
         doubt = f" (it may lie in {', '.join(step.between)})" if step.between else ""

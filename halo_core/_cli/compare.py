@@ -2,9 +2,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import attrs
 import click
 
-from halo_core._cli import options, output
+from halo_core._cli import options, output, reporting
 from halo_core._cli.progress import progress
 from halo_core._records import Record, exit_status
 from halo_core._reports import comparisons, figures
@@ -37,6 +38,7 @@ def _side(name: str) -> Callable[[options.F], options.F]:
 )
 @options.job
 @options.json_file
+@reporting.comparison_formats
 def command(**values: Any) -> None:
     """Compare two toolchains, variants or sets of flags.
 
@@ -45,15 +47,18 @@ def command(**values: Any) -> None:
     """
     from halo_core._compare import Comparer, Settings, Side
 
-    chosen, json_file = options.parse(values), values.pop("json_file")
+    chosen = options.parse(values)
+    reports = reporting.Reports.parse(values, [*chosen.plugins, *chosen.expectations])
     for name in ("base", "head"):
         values[name] = Side(*(values.pop(name + part) for part in ("", "_variant", "_flags")))
+    settings = Settings(**{k: v for k, v in values.items() if k in attrs.fields_dict(Settings)})
     records: list[Record] = []
+    gaps = ["the run was stopped before its end."]
     try:
         with progress() as observer, Session(chosen, observer) as session:
-            comparer = Comparer(session, Settings(**values))
+            comparer = Comparer(session, settings)
             observer.total = len(comparer.pairs)
-            with output.json_lines(json_file) as write:
+            with output.json_lines(values["json_file"]) as write:
 
                 def emit(record: Record) -> None:
                     write(record)
@@ -63,7 +68,9 @@ def command(**values: Any) -> None:
                     observer.finished(len(records), f"{figures.label(record)}: {record['verdict']}")
 
                 comparer.run(emit)
+                gaps = []
     finally:
         if records:
-            click.echo("\n\n".join(comparisons.text(records, output.paint)), err=json_file == "-")
+            text = "\n\n".join(comparisons.text(records, output.paint))
+            reports.publish(records, gaps, list, text)
     raise click.exceptions.Exit(exit_status(records))

@@ -35,8 +35,15 @@ history = click.option(
     metavar="DIR",
     help="The history folder; default: the one in the data folder.",
 )
+
+
+def _files(*names: str) -> Callable[[options.F], options.F]:
+    return options.group(*(click.option(f"--{n}", metavar="FILE", help=FORMATS[n]) for n in names))
+
+
+comparison_formats = _files("markdown", "junit", "html")
 formats = options.group(
-    *(click.option(f"--{name}", metavar="FILE", help=text) for name, text in FORMATS.items()),
+    _files(*FORMATS),
     click.option("--csv-append", is_flag=True, help="Keep the rows that the CSV file has."),
     click.option(
         "--bins",
@@ -58,7 +65,8 @@ class Reports:
     @classmethod
     def parse(cls, values: dict[str, Any], inputs: Iterable[Path] = ()) -> "Reports":
         """Refuses now what would otherwise be found only after a long run."""
-        files = {name: values[name] for name in FORMATS if values[name] is not None}
+        values = {"csv_append": False, "bins": corpus.BINS, **values}
+        files = {name: values[name] for name in FORMATS if values.get(name) is not None}
         if values["csv_append"] and files.get("csv", "-") == "-":
             raise UsageError("--csv-append needs --csv FILE.")
         every = {**files, "json": values.get("json_file")}
@@ -81,10 +89,17 @@ class Reports:
         records: Sequence[Record],
         gaps: Sequence[str],
         series: Callable[[], Iterable["Series"]],
+        text: str | None = None,
     ) -> None:
-        """Show the records, and write each report. One that fails does not stop the others."""
+        """Show the records, or `text` in their place, and write each report.
+
+        One that fails does not stop the others.
+        """
         found = digest(records, self.bins, gaps)
-        _show(found, to_stderr=self.takes_stdout)
+        if text is None:
+            _show(found, to_stderr=self.takes_stdout)
+        else:
+            click.echo(text, err=self.takes_stdout)
         jobs = [record for record in records if not is_comparison(record)]
         makers: dict[str, Callable[[], str | bytes]] = {
             "markdown": lambda: _markdown(found),

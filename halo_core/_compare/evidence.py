@@ -77,6 +77,7 @@ def _summary(record: Record, worst: Sequence[Row]) -> Iterator[str]:
     yield "Each dispatch was timed alone, on zeros, and counted once for each place that uses it.\n"
     yield _block(comparisons.dispatches(record))
     yield "## The commands for the whole module\n"
+    yield "`halo repro` writes the module and its inputs to a folder, to attach beside this one.\n"
     for name in ("base", "head"):
         yield f"For the {name}:\n"
         yield _block("\n".join(map(shlex.join, record[name]["commands"])))

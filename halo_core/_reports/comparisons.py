@@ -9,8 +9,6 @@ from halo_core._records import Record
 from halo_core._reports import figures
 from halo_core._reports.table import Paint, columns
 
-VERDICTS = ("broken", "slower", "inconclusive", "faster", "same")  # Worst first.
-
 _MOST_ROWS = 20
 _MOST_DISPATCHES = 10
 _OUTLIERS = 5
@@ -18,13 +16,6 @@ _BINS = 8
 _BAR = 40
 _STATIC = ("dispatches", "binary_size", "transient_memory")
 _RESOURCES = ("vgprs", "sgprs", "vgpr_spills", "sgpr_spills", "shared_memory")
-
-
-def ratio(record: Record) -> str:
-    if record["ratio"] is None:
-        return ""
-    interval = " [{:.3f}, {:.3f}]".format(*record["interval"]) if record["interval"] else ""
-    return f"{record['ratio']:.3f}x{interval}"
 
 
 def _change(old: str, new: str) -> str:
@@ -38,7 +29,7 @@ def table(records: Sequence[Record], paint: Paint = str) -> str:
             record["case"],
             record["device"],
             record["verdict"],
-            ratio(record),
+            figures.ratio(record),
             *(figures.quantity(record[side]["latency_ms"], "ms") for side in ("base", "head")),
             *(
                 _change(*(figures.metric(record[side], name) for side in ("base", "head")))
@@ -99,7 +90,7 @@ def kernels(record: Record) -> str:
 def overall(records: Sequence[Record]) -> Iterator[str]:
     """One verdict for many: the worst. Then the geometric mean, the histogram and the outliers."""
     counts = Counter(record["verdict"] for record in records)
-    present = [verdict for verdict in VERDICTS if counts[verdict]]
+    present = [verdict for verdict in figures.VERDICTS if counts[verdict]]
     yield f"overall: {present[0]} ({', '.join(f'{counts[v]} {v}' for v in present)})"
     timed = sorted((r for r in records if r["ratio"]), key=lambda record: -record["ratio"])
     if not timed:
@@ -114,7 +105,7 @@ def overall(records: Sequence[Record]) -> Iterator[str]:
             yield f"  {low:6.3f}x to {high:6.3f}x  {bins[number]:4} {bar}".rstrip()
     for verdict, ranked in (("slower", timed), ("faster", timed[::-1])):
         for record in [record for record in ranked if record["verdict"] == verdict][:_OUTLIERS]:
-            yield figures.printable(f"{verdict}: {figures.label(record)}, {ratio(record)}")
+            yield figures.printable(f"{verdict}: {figures.label(record)}, {figures.ratio(record)}")
 
 
 def text(records: Sequence[Record], paint: Paint = str) -> Iterator[str]:
