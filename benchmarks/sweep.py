@@ -37,8 +37,7 @@ def halo(command: str, count: int, folder: Path) -> tuple[float, float, list[dic
     """Seconds, peak MiB and records, for so many of the sweep's cases, always the same ones."""
     names = [member.name for member in _corpora.CORPORA["matmul.sweep-v1"].members()]
     random.Random(0).shuffle(names)
-    narrowed = ["-k", f"^({'|'.join(names[:count])})$"] if count < len(names) else []
-    argv = [sys.executable, "-c", HALO, command, "matmul.sweep-v1", *narrowed, "--json=run.jsonl"]
+    argv = [sys.executable, "-c", HALO, command, *names[:count], "--json=run.jsonl"]
     own = {"HALO_CACHE_DIR": str(folder / "cache"), "HALO_DATA_DIR": str(folder / "data")}
     start = time.perf_counter()
     done = subprocess.run(argv, cwd=folder, env=os.environ | own, capture_output=True, text=True)

@@ -126,7 +126,7 @@ def test_verification_is_not_the_outcome():
         {**record("compiled"), "checks": []},
         {**record("no reference"), "checks": finite},
     ]
-    found = [row["verification"] for row in rows(to_csv(records))]
+    found = [row["verified"] for row in rows(to_csv(records))]
     assert found == ["pass", "fail", "not run", "finite only"]
 
 

@@ -71,7 +71,7 @@ def _row(record: Record) -> dict[str, object]:
     row: dict[str, object] = {key: record[key] for key in _KEYS}
     row |= {
         "stage": record.get("stage"),
-        "verification": _verification(checks or ()),
+        "verified": _verification(checks or ()),
         "error against limit": figures.error(record),
         "corpus": corpus.name(record),
         "time": record.get("time"),

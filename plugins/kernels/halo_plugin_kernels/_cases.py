@@ -12,8 +12,8 @@ from halo_plugin_kernels import _names, _sampling, _shapes, _tolerance
 from halo_plugin_kernels._corpora import CORPORA, TARGETS, Member
 from halo_plugin_kernels._shapes import Attention, Kernel, Matmul, Operand
 
-_SLOW_FLOPS = 16 * 10**9
-_SLOW_BYTES = 256 << 20
+_SLOW_FLOPS = 4 * 10**9
+_SLOW_BYTES = 64 << 20
 
 
 @attrs.define
@@ -131,7 +131,7 @@ def _columns(kernel: Kernel) -> dict[str, Any]:
         "Tile config": _same_as("variant"),
         "Core class": None,
         "Instruction class": None,
-        "Verification": _same_as("verification"),
+        "Verification": _same_as("verified"),
         "Runtime(ms)": _same_as("latency (ms)"),
         "GFLOPs": _same_as("throughput (GFLOP/s)"),
     }
