@@ -1,7 +1,6 @@
 """Finding, in an ordered list of toolchains, the first in which a case went bad."""
 
 import json
-import math
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 
@@ -18,8 +17,9 @@ from halo_core._store import fingerprint
 from halo_core._workload import Workload
 from halo_core._workshop import Desk
 
-# A step is worth naming if it holds this share of the whole loss, in log ratio.
-_LEAST_STEP = 0.15
+# A step is worth naming if it holds this share of the whole loss, in log ratio, or is this large.
+_LEAST_SHARE = 0.15
+_LARGE_STEP = 0.10
 
 # Compares two toolchains; with no threshold, it only checks them.
 Probe = Callable[[str, str, float | None], Record]
@@ -55,7 +55,7 @@ class Search:
         if ends["verdict"] != "slower":
             return ends, []
         self.symptom = "slow"
-        least = max(self.threshold, math.expm1(_LEAST_STEP * math.log(ends["ratio"])))
+        least = max(self.threshold, min(ends["ratio"] ** _LEAST_SHARE - 1, _LARGE_STEP))
         return ends, list(self._slow_steps(0, len(self.names) - 1, ends["ratio"], least))
 
     def _middles(self, low: int, high: int) -> Iterator[int]:
