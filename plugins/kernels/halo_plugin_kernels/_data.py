@@ -59,12 +59,12 @@ def _chunks(role: str, operand: Operand) -> Iterator[Array]:
     for start in range(0, size, _CHUNK):
         count = min(_CHUNK, size - start)
         words = stream.random_raw((count + 1) // 2).astype("<u8", copy=False).view("<u4")[:count]
-        if operand.element == "i8":
-            yield (words >> 24).astype(np.uint8).view(np.int8)
-        elif operand.element == "i1":
+        if role == "mask":
             keys = operand.shape[-1]
             row, key = np.divmod(np.arange(start, start + count), keys)
             yield (words >> 31 == 1) | (key == row % keys)  # No row is wholly hidden.
+        elif operand.element == "i8":
+            yield (words >> 24).astype(np.uint8).view(np.int8)
         else:
             unit = words * 2.0**-31 - 1
             values = (0.75 * unit + np.copysign(0.25, unit)) * _SCALES.get(role, 1.0)

@@ -141,11 +141,15 @@ def _conv(kernel: Conv) -> str:
 
 
 def _attention_uses(kernel: Attention) -> tuple[str, str, list[Use]]:
-    """The code for the scale and any causal mask, the dimensions of a row, and the operands."""
+    """The code for the scale and any mask, the dimensions of a row, and the operands."""
     row = "bgm" if kernel.gqa > 1 else "bm"
     dims = {"query": row + "k", "key": "blk", "value": "bln", "mask": row + "l"}
     uses = [(name, type, dims[name]) for name, type in kernel.inputs.items()]
     code = f"%scale = arith.constant {kernel.d**-0.5:.9e} : f32\n"
+    if kernel.masked:  # It arrives as bytes, since IREE 3.3 cannot compile an i1 argument here.
+        given = uses.pop()
+        uses.append(("visible", Operand(given[1].shape, "i1"), given[2]))
+        code += _generic(uses[-1], [given], ["%new = arith.trunci %in0 : i8 to i1"])
     if kernel.causal:
         uses.append(("mask", Operand((kernel.q, kernel.k), "i1"), "ml"))
         body = [

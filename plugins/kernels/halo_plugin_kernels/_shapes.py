@@ -111,7 +111,7 @@ class Attention:
         keys = Operand((self.b // self.gqa, self.k, self.d), self.type)
         inputs = {"query": Operand(self._by_head(self.q, self.d), self.type)}
         inputs |= {"key": keys, "value": keys}
-        return inputs | ({"mask": Operand(self.scores.shape, "i1")} if self.masked else {})
+        return inputs | ({"mask": Operand(self.scores.shape, "i8")} if self.masked else {})
 
     @property
     def scores(self) -> Operand:

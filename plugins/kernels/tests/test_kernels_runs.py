@@ -139,10 +139,12 @@ def test_the_templates_and_the_xfails_hold_on_a_release(halo, release):
     heads = ["attention.1x64x64x128_f32", "attention.1x64x64x160_f32"]
     found = outcomes(halo("check", *TEMPLATES, *heads, "matmul.128x128x128_f8", "--iree", release))
     assert [found[name] for name in TEMPLATES] == ["pass"] * len(TEMPLATES)
+    run = halo("check", TEMPLATES[-2], "--variant=decomposed", "--iree", release)
+    assert run.records[0]["outcome"] == "pass"
 
 
 @pytest.mark.releases
-@pytest.mark.parametrize("release", ["3.8.0", "3.11.0", "3.12.0"])
+@pytest.mark.parametrize("release", ["3.10.0", "3.11.0", "3.12.0"])
 def test_tile_configurations_apply_on_a_release(halo, release):
     run = halo("check", SMALL, "--variant=tile-6x16x1", "--iree", release)
     assert "matched nothing" not in run.err
