@@ -214,8 +214,9 @@ def _decomposed(kernel: Attention) -> str:
         + _generic(scores, [products, *mask], scale)
         + _generic(top, [scores], ["%new = arith.maximumf %out, %in0 : f32"], lowest)
         + _generic(powers, [scores, top], power)
-        + _generic(total, [powers], add, "0.0")
         + _product(weighted, powers, value)
+        # After the product, since IREE 3.3 at O2 fuses the other order into invalid IR.
+        + _generic(total, [powers], add, "0.0")
         + _generic(("result", kernel.result, row + "n"), [weighted, total], divide)
     )
 
