@@ -27,7 +27,7 @@ HERE = Path(__file__).parent
 @hookimpl
 def halo_cases():
     yield Case("probe.batch", [Module(File(HERE / "base.mlir"))],
-               inputs=[seeded_tensor("256x64x64xf32")])
+               inputs=[seeded_tensor("256x48x48xf32")])
 
 @hookimpl
 def halo_variants():
@@ -36,9 +36,9 @@ def halo_variants():
 
 
 def kernel(batch: int) -> str:
-    whole, part = "tensor<256x64x64xf32>", f"tensor<{batch}x64x64xf32>"
+    whole, part = "tensor<256x48x48xf32>", f"tensor<{batch}x48x48xf32>"
     return f"""func.func @main(%x: {whole}) -> {part} {{
-      %a = tensor.extract_slice %x[0, 0, 0] [{batch}, 64, 64] [1, 1, 1] : {whole} to {part}
+      %a = tensor.extract_slice %x[0, 0, 0] [{batch}, 48, 48] [1, 1, 1] : {whole} to {part}
       %z = arith.constant dense<0.0> : {part}
       %y = linalg.batch_matmul ins(%a, %a : {part}, {part}) outs(%z : {part}) -> {part}
       return %y : {part}

@@ -24,7 +24,7 @@ class Xfail:
     reason: str
     on: tuple[str, ...] = ()
     match: str = ""
-    variant: str = "*"
+    variant: tuple[str, ...] = ()
     iree: str = ""
 
     def covers(self, case: str) -> bool:
@@ -36,7 +36,7 @@ class Xfail:
         """A local build has no version, and counts as newer than every release."""
         if self.on and not any(tag in tags for tag in self.on):
             return False
-        if not fnmatch.fnmatchcase(variant, self.variant):
+        if self.variant and not any(fnmatch.fnmatchcase(variant, glob) for glob in self.variant):
             return False
         if not self.iree:
             return True
@@ -123,18 +123,20 @@ def _table(
     return value
 
 
+def _names(value: object, place: str) -> tuple[str, ...]:
+    names = [value] if isinstance(value, str) else value
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise UsageError(f"{place} is a name in quotes or a list of them, not {value!r}.")
+    return tuple(name.strip() for name in names)
+
+
 def _xfail(value: object, place: str) -> Xfail:
     fields = dict(_table(value, place, attrs.fields_dict(Xfail), ("case", "stage", "reason")))
-    on = fields.pop("on", [])
-    on = [on] if isinstance(on, str) else on
-    if not isinstance(on, list) or not all(isinstance(tag, str) for tag in on):
-        raise UsageError(f'{place}: on is a list of device tags, such as ["hip"].')
+    on, variant = (_names(fields.pop(key, []), f"{place}: {key}") for key in ("on", "variant"))
     for key, text in fields.items():
         if not isinstance(text, str) or not text.strip():
             raise UsageError(f"{place}: {key} must be text in quotes, not {text!r}.")
-    rule = Xfail(
-        on=tuple(tag.strip() for tag in on), **{key: text.strip() for key, text in fields.items()}
-    )
+    rule = Xfail(on=on, variant=variant, **{key: text.strip() for key, text in fields.items()})
     if rule.stage not in STAGES[1:]:
         hint = nearest(rule.stage, STAGES[1:])
         raise UsageError(f"{place}: {rule.stage!r} is not a stage at which IREE can fail.{hint}")

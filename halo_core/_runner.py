@@ -12,7 +12,7 @@ from halo_core._records import Record
 from halo_core._registry import Registry
 from halo_core._workshop import Workshop
 
-# Jobs are measured in waves, so that a long sweep leaves records as it goes and holds few files.
+# Jobs go in waves, so that a long sweep leaves records as it goes, and holds little at a time.
 _WAVE_PER_THREAD = 16
 _OPEN_FILES = 1 << 16
 
@@ -44,7 +44,7 @@ def run(
         finish(attempt)
         return None
 
-    wave = _WAVE_PER_THREAD * threads if goal == "measure" else max(len(jobs), 1)
+    wave = _WAVE_PER_THREAD * threads * (1 if goal == "measure" else 4)
     for start in range(0, len(jobs), wave):
         with contextlib.ExitStack() as waiting, pool(shop, threads) as executor:
             prepared = executor.map(lambda job: prepare(job, waiting), jobs[start : start + wave])

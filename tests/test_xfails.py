@@ -25,6 +25,7 @@ RULE = '[[xfail]]\ncase = "toy.*"\nreason = "known"\n'
         ("check", WRONG, 'stage = "check"\nmatch = "failed to legalize"', "fail", 1),
         ("check", WRONG, 'stage = "check"\non = ["hip"]', "fail", 1),
         ("check", WRONG, 'stage = "check"\nvariant = "O3"', "fail", 1),
+        ("check", WRONG, 'stage = "check"\nvariant = ["O3", "def*"]', "xfail", 0),
         ("check", WRONG, f'stage = "check"\niree = "<={IREE.version}"\non = ["cpu"]', "xfail", 0),
         ("check", WRONG, f'stage = "check"\niree = "<{IREE.version}"', "fail", 1),
         ("check", "double('toy.a', flags=['--iree-nonsense'])", 'stage = "compile"', "error", 2),

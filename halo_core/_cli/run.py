@@ -56,9 +56,7 @@ def run(goal: str, values: dict[str, Any]) -> NoReturn:
                         record["command"] = ["halo", verb, *_job(record, session), *repeated]
                     write(record)
                     keep(record)
-                    # A long sweep holds only what the reports need.
-                    steps = [{"seconds": sum(step["seconds"] for step in record["steps"])}]
-                    records.append({**record, "steps": steps, "plugins": {}})
+                    records.append(_lean(record, records[-1:], session))
                     label = figures.label(record)
                     for text in record["warnings"]:
                         observer.warning(f"{label}: {text}")
@@ -80,6 +78,16 @@ def run(goal: str, values: dict[str, Any]) -> NoReturn:
                     raise
                 output.warn(str(error))  # What went wrong with the jobs matters more.
     raise click.exceptions.Exit(exit_status(records))
+
+
+def _lean(record: Record, before: Sequence[Record], session: Session) -> Record:
+    """What the reports need of a record, sharing equal parts, to keep a long sweep small."""
+    steps = [{"seconds": sum(step["seconds"] for step in record["steps"])}]
+    lean = {**record, "steps": steps, "plugins": {}}
+    case = session.cases.get(record["case"])
+    for other in (*before, {"info": case and case.info}):
+        lean |= {key: value for key, value in other.items() if key in lean and lean[key] == value}
+    return lean
 
 
 def _job(record: Record, session: Session) -> list[str]:
