@@ -28,17 +28,18 @@ CASES = [
     ("mmdit@mini", 0.004, 0.01),
     ("vae@mini", 0.004, 0.008),
     ("t5@small", 1e-5, 2e-5),
-    # ("clip@full", 0.01, 0.1),
-    # ("mmdit@full", 0.01, 0.1),
-    # ("vae@full", 0.01, 0.1),
+    ("clip@full", 0.01, 0.1),
+    # ("mmdit@full", None, None),
+    # ("vae@full", None, None),
 ]
 
 
 def cases() -> Iterator[Case]:
     for name, limit, atol in CASES:
+        checks = {"relative_rms": {"limit": limit}, "allclose": {"atol": atol, "rtol": 0.0}}
         yield exported_case(
             f"sd3.{name}",
             DATA / name.replace("@", "-"),
-            checks={"relative_rms": {"limit": limit}, "allclose": {"atol": atol, "rtol": 0.0}},
+            checks=checks if limit else {"finite": {}},
             **{"flags": FLAGS} | MODELS[name.partition("@")[0]],
         )
