@@ -141,8 +141,9 @@ def test_a_tool_that_crashes_or_does_nothing_fails_the_job(tool, script, stage, 
     assert cause in record["message"] and "latency" not in record["metrics"]
 
 
-def test_a_cache_that_is_deleted_under_a_run_is_an_error_and_no_failure(cache):
-    build = build_folder(iree_run_module=f"rm -r {cache}")
+@pytest.mark.parametrize("tool", ["iree_compile", "iree_run_module"])
+def test_a_cache_that_is_deleted_under_a_run_is_an_error_and_no_failure(cache, tool):
+    build = build_folder(**{tool: f'case "$1" in module.mlir|--device=*) rm -r {cache};; esac'})
     assert halo("check", "double.mlir", *RIGHT, build, status=3).record["outcome"] == "error"
 
 

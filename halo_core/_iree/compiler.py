@@ -75,6 +75,8 @@ def invoke(supervisor: Supervisor, argv: Sequence[str], folder: Path) -> Finishe
     log, has_spec = done.stderr.strip(), any(map(iree_flags.names_spec, argv))
     if "No space left on device" in log:
         raise Unavailable("the disk filled up while compiling. Try `halo cache prune`.")
+    if not folder.exists():
+        raise Unavailable("the cache was deleted during the compile.")
     if done.status in (126, 127):
         raise Unavailable(f"iree-compile cannot start: {log}")
     if done.status > 0 and _BAD_FLAG.search(log):
