@@ -65,10 +65,10 @@ def punet(edition: str, folder: Path, *, f8_attention: bool) -> None:
     )
 
 
-def vae(edition: str, folder: Path) -> None:
+def vae(edition: str, folder: Path, *, fused: bool = False) -> None:
     config = configs.VAE[edition]
     _seeded("vae", edition, config)(
-        Decoder(config), [inputs.latents(edition)], folder, decompose_attention=True
+        Decoder(config), [inputs.latents(edition)], folder, decompose_attention=not fused
     )
 
 
@@ -126,6 +126,7 @@ SEEDED: dict[str, Callable[[str, Path], None]] = {
 }
 CASES: dict[str, Callable[[str, Path], None]] = {
     **{f"sdxl.{model}@mini": write for model, write in SEEDED.items()},
+    "sdxl.vae_fused@mini": partial(vae, fused=True),
     "sdxl.vae@small": partial(trained_vae, fused=False),
     "sdxl.vae_fused@small": partial(trained_vae, fused=True),
     **{f"sdxl.{model}@full": write for model, write in SEEDED.items()},

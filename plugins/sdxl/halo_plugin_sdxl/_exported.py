@@ -28,11 +28,16 @@ LIMITS = {
     "punet_fp16@mini": 0.07,
     "punet_fp8@mini": 0.07,
     "vae@mini": 0.005,
+    "vae_fused@mini": 0.005,
     "e2e@mini": 0.01,
     "vae@small": 2e-5,
     "vae_fused@small": 2e-5,
     "clip@full": 0.01,
-    "unet@full": 0.02,
+    "unet@full": 0.008,
+    "punet_fp16@full": 0.1,
+    "punet_fp8@full": 0.1,
+    "vae@full": 0.01,
+    "e2e@full": None,  # No reference: only finiteness is checked.
 }
 
 # Without these, a CPU takes hours over a production-size UNet: convolutions are over ten times
@@ -48,11 +53,12 @@ FLAGS = {"full": {"cpu": FULL_CPU, "hip": FULL_HIP}}
 
 
 def _case(model: str, edition: str) -> Case:
+    limit = LIMITS[f"{model}@{edition}"]
     case = exported_case(
         f"sdxl.{model}@{edition}",
         DATA / edition / model,
         flags=FLAGS.get(edition, {}),
-        checks={"relative_rms": {"limit": LIMITS[f"{model}@{edition}"]}},
+        checks={"relative_rms": {"limit": limit}} if limit else {},
         description=DESCRIPTIONS[model],
         images=[0] if model in PICTURES else [],
     )

@@ -1,4 +1,8 @@
-"""The SDXL files that IREE's CI publishes, with its flags and thresholds, and no digests."""
+"""The SDXL files that IREE's CI publishes, with its flags and thresholds, and no digests.
+
+Where IREE has several sets of files for one model, each is an edition, such as `upstream-loop`. As
+models of their own they would have no smaller edition, and `halo check sdxl` would download them.
+"""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -75,7 +79,7 @@ NOISE, TEXT, GUIDANCE = UNET_INPUTS[0], UNET_INPUTS[1:3], UNET_INPUTS[3]
 
 
 def _case(
-    model: str,
+    name: str,
     description: str,
     modules: Sequence[Module],
     function: str,
@@ -91,11 +95,12 @@ def _case(
         "overrides": {"cpu": {"checks": checks["cpu"]}} if "cpu" in checks else {},
     }
     return Case(
-        f"sdxl.{model}@upstream",
+        f"sdxl.{name}",
         modules,
         function=function,
         description=description,
         parameters={"model": [_url(path) for path in weights]},
+        tags={"upstream"},
         benchmark_flags=["--device_allocator=caching"],
         **defaults | fields,
     )
@@ -111,17 +116,18 @@ def cases() -> Iterator[Case]:
         _passes(TRANSPOSE, PAD),
     ]
     yield Case(
-        "sdxl.scheduler@upstream",
+        "sdxl.e2e@upstream-scheduler",
         [Module(_url("sai/sdxl-scheduler/11-26-2024/model.mlir"), {"cpu": CPU, "hip": hip})],
         description="IREE's scheduler, which its CI only compiles",
         requires=["cpu or hip"],
+        tags={"upstream"},
         last_stage="compile",
     )
 
 
 def _float_cases() -> Iterator[Case]:
     yield _case(
-        "clip",
+        "clip@upstream",
         "IREE's prompt encoder",
         [CLIP_MODULE],
         "encode_prompts",
@@ -131,7 +137,7 @@ def _float_cases() -> Iterator[Case]:
         atol={"cpu": 1.0, "hip": 1.0},
     )
     yield _case(
-        "unet",
+        "unet@upstream",
         "One step of IREE's scheduled UNet, which has no published output",
         [UNET_MODULE],
         "run_forward",
@@ -141,7 +147,7 @@ def _float_cases() -> Iterator[Case]:
     )
     loop = _url(UNET + "sdxl_unet_pipeline_bench_f16.mlir")
     yield _case(
-        "unet_loop",
+        "unet@upstream-loop",
         "Every step of IREE's scheduled UNet",
         [UNET_MODULE, Module(loop, {"hip": ["--verify=false", NO_CONST_EVAL]})],
         "produce_image_latents",
@@ -152,7 +158,7 @@ def _float_cases() -> Iterator[Case]:
     )
     graph = "ian/sdxl_960x1024/stable_diffusion_xl_base_1_0_bs1_64_960x1024_fp16_unet.mlir"
     yield _case(
-        "unet_960x1024",
+        "unet@upstream-960x1024",
         "IREE's UNet on a picture that is not square",
         [_unet(_url(graph))],
         "run_forward",
@@ -161,9 +167,12 @@ def _float_cases() -> Iterator[Case]:
         expected=[_url("ian/unet_npys/golden_out.npy")],
         atol={"cpu": 0.8, "hip": 0.705},
     )
-    for model, folder, cpu_atol in (("vae", VAE, 0.02), ("vae_decode", TORCH + "vae_decode/", 0.4)):
+    for name, folder, cpu_atol in (
+        ("vae@upstream", VAE, 0.02),
+        ("vae@upstream-torch", TORCH + "vae_decode/", 0.4),
+    ):
         yield _case(
-            model,
+            name,
             f"IREE's VAE decoder, from {folder}",
             [_vae(_url(folder + "model.mlir"))],
             "main",
@@ -178,7 +187,7 @@ def _float_cases() -> Iterator[Case]:
         [*SCHEDULING, "--iree-opt-outer-dim-concat=true"],
     )
     yield _case(
-        "e2e",
+        "e2e@upstream",
         "IREE's pipeline from tokens to a picture, which has no published output",
         [CLIP_MODULE, UNET_MODULE, VAE_MODULE, driver],
         "tokens_to_image",
@@ -190,7 +199,7 @@ def _float_cases() -> Iterator[Case]:
 def _int8_cases() -> Iterator[Case]:
     graph = "sdxl/08042025/mlir/stable_diffusion_xl_base_1_0_punet_bs1_64_1024x1024_i8.mlir"
     yield _case(
-        "punet_fp16",
+        "punet_fp16@upstream",
         "IREE's int8 UNet with f16 attention",
         [_punet(_url(graph))],
         "main",
@@ -200,7 +209,7 @@ def _int8_cases() -> Iterator[Case]:
         atol={"hip": 0.2},
     )
     yield _case(
-        "punet_fp8",
+        "punet_fp8@upstream",
         "IREE's int8 UNet with f8 attention",
         [_punet(_url("sdxl/08122025_transpose_manual/mlir/punet_fp8.mlir"))],
         "main",
@@ -214,7 +223,7 @@ def _int8_cases() -> Iterator[Case]:
     flags = [*PLAIN_HIP, _passes(raised, TRANSPOSE, PAD_CONVOLUTIONS)]
     run_flags = ["--hip_use_streams=true", "--hip_allow_inline_execution=true"]
     yield _case(
-        "punet_int8",
+        "punet_fp16@upstream-torch",
         "The int8 UNet of IREE's torch_models suite",
         [Module(_url("iree_ci/sdxl/punet/punet_int8mm_f16attn.mlir"), flags)],
         "main",
@@ -226,7 +235,7 @@ def _int8_cases() -> Iterator[Case]:
     )
     flags = [*PLAIN_HIP, _passes(TRANSPOSE)]
     yield _case(
-        "punet_int8_v2",
+        "punet_fp16@upstream-torch-v2",
         "That UNet with a scheduler step, which has no published output",
         [Module(_url(TORCH + "punet_v2/punet_int8mm_f16attn.mlir"), flags)],
         "run_forward",

@@ -8,6 +8,7 @@ import pytest
 from halo_core import testing
 
 MODELS = ["clip", "unet", "punet_fp16", "punet_fp8", "vae", "e2e"]
+MINI_MODELS = [*MODELS, "vae_fused"]
 MIDDLE = "unet.mid_block.attentions.0.transformer_blocks.0"
 
 
@@ -15,10 +16,13 @@ def test_conforms():
     testing.conform("sdxl")
 
 
-@pytest.mark.parametrize("model", MODELS)
-def test_mini_passes_offline_and_rejects_wrong_outputs(halo, model):
-    [record] = halo("check", f"sdxl.{model}@mini", "--offline")
-    assert record["outcome"] == "pass"
+def test_the_bare_prefix_means_the_minis_and_they_pass_offline(halo):
+    outcomes = {record["case"]: record["outcome"] for record in halo("check", "sdxl", "--offline")}
+    assert outcomes == {f"sdxl.{model}@mini": "pass" for model in MINI_MODELS}
+
+
+@pytest.mark.parametrize("model", MINI_MODELS)
+def test_mini_rejects_wrong_outputs(model):
     testing.reject_wrong_outputs(testing.case(f"sdxl.{model}@mini"))
 
 
@@ -28,7 +32,7 @@ def test_rounding_noise_does_not_hide_the_layers_that_matter_least(model, layer)
     testing.reject_wrong_outputs(testing.case(f"sdxl.{model}@mini"), f"{MIDDLE}.{layer}.weight")
 
 
-@pytest.mark.parametrize("edition", ["mini"])
+@pytest.mark.parametrize("edition", ["mini", "full"])
 def test_the_pipeline_loops_over_the_single_cases_modules(edition):
     *parts, driver = testing.case(f"sdxl.e2e@{edition}").modules
     singles = [testing.case(f"sdxl.{model}@{edition}") for model in ("clip", "unet", "vae")]
@@ -53,7 +57,7 @@ def test_punet_fp8_uses_int8_and_fp8_matrix_instructions_on_gfx942(halo, tmp_pat
 @pytest.mark.parametrize("device", ["hip-gfx942", "cuda-sm80"])
 def test_mini_compiles_for_gpus(halo, device):
     # The test above compiles punet_fp8 for gfx942.
-    models = [model for model in MODELS if (model, device) != ("punet_fp8", "hip-gfx942")]
+    models = [model for model in MINI_MODELS if (model, device) != ("punet_fp8", "hip-gfx942")]
     records = halo("compile", *(f"sdxl.{model}@mini" for model in models), "--device", device)
     assert {record["case"]: record["outcome"] for record in records} == {
         f"sdxl.{model}@mini": "xfail" if model == "punet_fp8" else "pass" for model in models

@@ -73,7 +73,8 @@ def test_clip_is_downloaded_run_and_held_to_its_threshold(halo, mirror, error, o
 
 
 def test_the_compiler_takes_every_cases_flags_and_tuning_specs(halo, mirror):
-    names = [row["case"] for row in halo("list", "sdxl.*@upstream")]
+    names = [row["case"] for row in halo("list", "sdxl", "-m", "upstream")]
+    assert len(names) == 12
     for name in names:
         for module in testing.case(name).modules:
             mirror.path(module.source).write_text(ANY_GRAPH)
@@ -81,13 +82,11 @@ def test_the_compiler_takes_every_cases_flags_and_tuning_specs(halo, mirror):
                 mirror.path(spec).write_text(EMPTY_SPEC)
 
     def compiled(*options):
-        records = halo("compile", "sdxl.*@upstream", *options, *mirror.options)
-        return {
-            r["case"][len("sdxl.") : -len("@upstream")] for r in records if r["outcome"] == "pass"
-        }
+        records = halo("compile", *names, *options, *mirror.options)
+        return {record["case"] for record in records if record["outcome"] == "pass"}
 
-    assert len(compiled("--device=hip-gfx942")) == len(names)
-    on_cpu = {"clip", "unet", "unet_loop", "unet_960x1024", "vae", "vae_decode", "scheduler"}
-    assert compiled("--device=cpu") == on_cpu
+    assert compiled("--device=hip-gfx942") == set(names)
+    hip_only = {name for name in names if "punet" in name} | {"sdxl.e2e@upstream"}
+    assert compiled("--device=cpu") == set(names) - hip_only
     tuned = compiled("--device=hip-gfx942", "--sku=mi300x", "--variant=tuned")
-    assert tuned == {"punet_fp16", "punet_fp8"}
+    assert tuned == {"sdxl.punet_fp16@upstream", "sdxl.punet_fp8@upstream"}
