@@ -29,8 +29,8 @@ CASES = [
     ("vae@mini", 0.004, 0.008),
     ("t5@small", 1e-5, 2e-5),
     ("clip@full", 0.01, 0.1),
-    # ("mmdit@full", None, None),
-    # ("vae@full", None, None),
+    ("mmdit@full", None, None),
+    ("vae@full", None, None),
 ]
 
 
