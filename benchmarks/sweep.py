@@ -19,9 +19,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-from halo_plugin_kernels import _corpora, _mlir, _names
-
 from halo_core._iree import toolchains
+from halo_plugin_kernels import _corpora, _mlir, _names
 
 SPEED_LIMIT = 0.7
 MEMORY_LIMIT = 1.25

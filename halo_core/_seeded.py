@@ -66,7 +66,7 @@ def write_safetensors(path: Path, tensors: Mapping[str, Sequence[Any]], seed: in
         end += type.nbytes
     if end > (free := shutil.disk_usage(path.parent).free):
         raise Unavailable(f"the weights need {end:,} bytes, and the cache has {free:,} free.")
-    text = json.dumps(header).encode()
+    text = json.dumps(header, ensure_ascii=False).encode()  # IREE does not unescape keys.
     text += b" " * (-(len(text) + 8) % _ALIGNMENT)
     with path.open("wb") as out:
         out.write(len(text).to_bytes(8, "little") + text)

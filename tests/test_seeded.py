@@ -19,11 +19,12 @@ def test_the_bytes_never_change_since_committed_references_rest_on_them():
 
 
 def test_weights_are_a_true_safetensors_file_with_a_stream_for_each_key():
-    tensors = {"odd": ["3xf16", 1, 2], "a": ["64x64xi8", -2, 2], "b": ["64x64xi8", -2, 2]}
+    tensors = {"été": ["3xf16", 1, 2], "a": ["64x64xi8", -2, 2], "b": ["64x64xi8", -2, 2]}
     Path("recipe.json").write_text(json.dumps({"seed": 1, "tensors": tensors}))
     _seeded.write_weights(Path(), Path("recipe.json"))
+    assert "été".encode() in Path("weights.safetensors").read_bytes()
     loaded = load_file("weights.safetensors")
-    assert np.array_equal(loaded["odd"], _seeded.array("3xf16", 1, 2, 1, "odd"))
+    assert np.array_equal(loaded["été"], _seeded.array("3xf16", 1, 2, 1, "été"))
     assert set(loaded["a"].flat) == {-2, -1, 0, 1, 2}
     assert not np.array_equal(loaded["a"], loaded["b"])
 

@@ -5,6 +5,7 @@ yield exported_case("toy.linear", HERE / "linear")       # in the plugin, withou
 """
 
 from halo_core.export._folder import export, export_mlir
+from halo_core.export._streamed import streamed_reference
 from halo_core.export._tensors import as_torch, run_in_float32
 from halo_core.export._weights import Own, Published, Seeded, no_weights
 
@@ -17,4 +18,5 @@ __all__ = [
     "export_mlir",
     "no_weights",
     "run_in_float32",
+    "streamed_reference",
 ]

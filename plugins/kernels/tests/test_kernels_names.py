@@ -6,9 +6,9 @@ import subprocess
 import sys
 
 import pytest
-from halo_plugin_kernels import _corpora, _data, _mlir, _names, _shapes, halo_cases
 
 from halo_core import UsageError
+from halo_plugin_kernels import _corpora, _data, _mlir, _names, _shapes, halo_cases
 
 
 def random_name(draw):

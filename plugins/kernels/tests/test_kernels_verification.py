@@ -4,9 +4,9 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from halo_plugin_kernels import _data, _names, _reference, _sampling, _shapes, _tolerance
 
 from halo_core import Output, testing
+from halo_plugin_kernels import _data, _names, _reference, _sampling, _shapes, _tolerance
 
 
 def generate(folder, name):

@@ -11,11 +11,17 @@ import torch
 from huggingface_hub import hf_hub_download
 from llama_configs import LLAMA_8B, MINI
 from llama_models import FP8, FP8_CACHE_SCALE, Decode, Prefill, Step, quantise
-from llama_reference import streamed_reference
 from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
 
 from halo_core import Tensor, seeded_tensor
-from halo_core.export import Published, Seeded, export, no_weights, run_in_float32
+from halo_core.export import (
+    Published,
+    Seeded,
+    export,
+    no_weights,
+    run_in_float32,
+    streamed_reference,
+)
 
 DATA = Path(__file__).parents[1] / "halo_plugin_llama" / "data"
 

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from halo_core import Case, Device, Metric, Result, Variant, hookimpl
-from halo_plugin_llama import exported, upstream
+from halo_plugin_llama import _exported, _upstream
 
 
 @hookimpl
 def halo_cases() -> Iterator[Case]:
-    yield from exported.cases()
-    yield from upstream.cases()
+    yield from _exported.cases()
+    yield from _upstream.cases()
 
 
 @hookimpl

@@ -3,9 +3,9 @@
 import json
 
 import pytest
-from halo_plugin_llama import recipe
 
 from halo_core import HaloError
+from halo_plugin_llama import _recipe
 
 SOURCES = {
     "iree-test-suites/torch-models/llama_8b_fp16/bs4-2025-10-22.mlir": "f16",
@@ -33,11 +33,11 @@ func.func @decode_bs4(%tokens: tensor<4x1xi64>, %lengths: tensor<4xi64>, %starts
 ON_CPU = """
 import attrs
 from halo_core import hookimpl
-from halo_plugin_llama import upstream
+from halo_plugin_llama import _upstream
 
 @hookimpl
 def halo_cases():
-    for case in upstream.cases():
+    for case in _upstream.cases():
         yield attrs.evolve(case, name=case.name.replace("llama", "copy"), requires=())
 """
 
@@ -71,7 +71,7 @@ def test_inputs_and_generated_weights_fit_the_signatures(halo, option, tmp_path)
 
 def test_recipe_scales_matrices_and_gains(tmp_path):
     (tmp_path / "model.mlir").write_text(MODEL)
-    recipe.from_mlir(tmp_path, tmp_path / "model.mlir")
+    _recipe.from_mlir(tmp_path, tmp_path / "model.mlir")
     assert json.loads((tmp_path / "recipe.json").read_text())["tensors"] == {
         "blk.0.attn_q.weight": ["8x12xf16", -0.5, 0.5],
         "output_norm.weight": ["8xf32", 0.9, 1.1],
@@ -81,4 +81,4 @@ def test_recipe_scales_matrices_and_gains(tmp_path):
 def test_recipe_refuses_a_graph_without_parameters(tmp_path):
     (tmp_path / "model.mlir").write_text("module {}")
     with pytest.raises(HaloError, match="names no parameters"):
-        recipe.from_mlir(tmp_path, tmp_path / "model.mlir")
+        _recipe.from_mlir(tmp_path, tmp_path / "model.mlir")

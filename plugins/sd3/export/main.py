@@ -10,11 +10,10 @@ import sd3_configs as configs
 import torch
 from huggingface_hub import hf_hub_download
 from sd3_models import T5, Config, MMDiT, PromptEncoder, VaeDecoder
-from sd3_reference import streamed_reference
 from transformers import AutoTokenizer
 
 from halo_core import Tensor, seeded_tensor
-from halo_core.export import Published, Seeded, as_torch, export, no_weights
+from halo_core.export import Published, Seeded, as_torch, export, no_weights, streamed_reference
 
 DATA = Path(__file__).parents[1] / "halo_plugin_sd3" / "data"
 

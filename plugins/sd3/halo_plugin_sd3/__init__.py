@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from halo_core import Case, hookimpl
-from halo_plugin_sd3 import exported, upstream
+from halo_plugin_sd3 import _exported, _upstream
 
 
 @hookimpl
 def halo_cases() -> Iterator[Case]:
-    yield from exported.cases()
-    yield from upstream.cases()
+    yield from _exported.cases()
+    yield from _upstream.cases()

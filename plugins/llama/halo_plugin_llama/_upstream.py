@@ -64,7 +64,7 @@ def _paged_inputs(phase: str, element: str, length: int) -> list[Tensor | str]:
 
 def cases() -> Iterator[Case]:
     for name, phase, module, element, length in PAGED:
-        recipe = Generated("halo_plugin_llama.recipe:from_mlir", {"mlir": module.source})
+        recipe = Generated("halo_plugin_llama._recipe:from_mlir", {"mlir": module.source})
         yield Case(
             f"{name}@upstream",
             [module],
