@@ -34,8 +34,8 @@ LIMITS = {
     "vae_fused@small": 2e-5,
     "clip@full": 0.01,
     "unet@full": 0.008,
-    "punet_fp16@full": 0.1,
-    "punet_fp8@full": 0.1,
+    "punet_fp16@full": 0.08,
+    "punet_fp8@full": 0.08,
     "vae@full": 0.01,
     "e2e@full": None,  # No reference: only finiteness is checked.
 }
