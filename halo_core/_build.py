@@ -117,7 +117,7 @@ class Builder:
         key = make_key(
             "compile",
             self.digest,
-            attrs.evolve(recipe, flags=flags if command is compiler.command else argv[1:]).content,
+            attrs.evolve(recipe, flags=argv[1:]).content,
             self._host() if any(map(iree_flags.targets_host, flags)) else None,
             compiler.environment(),
             uuid.uuid4().hex if any(map(iree_flags.writes_files, flags)) else None,

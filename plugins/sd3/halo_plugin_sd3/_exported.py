@@ -11,7 +11,10 @@ DATA = Path(__file__).parent / "data"
 FLAGS = {"hip": ["--iree-opt-level=O3"]}
 
 MODELS: dict[str, dict[str, Any]] = {
-    "clip": {"description": "CLIP-L, OpenCLIP-bigG and T5, on a prompt and a negative prompt"},
+    "clip": {
+        "description": "CLIP-L, OpenCLIP-bigG and T5, on a prompt and a negative prompt",
+        "flags": {},  # At full size it does not compile with O3: see expectations.toml.
+    },
     "t5": {
         "description": "The T5 encoder by itself, in f32",
         # T5 computes its position buckets in i64, which a Vulkan device need not have.
