@@ -44,13 +44,14 @@ def test_the_pipeline_loops_over_the_single_cases_modules(edition):
 def test_punet_fp8_uses_int8_and_fp8_matrix_instructions_on_gfx942(halo, tmp_path):
     dump = f"--flag=--iree-hal-dump-executable-files-to={tmp_path}"
     halo("compile", "sdxl.punet_fp8@mini", "--device", "hip-gfx942", dump)
-    kernels = [path.read_text() for path in tmp_path.glob("*.rocmasm")]
+    assembly = "".join(path.read_text() for path in tmp_path.glob("*.rocmasm"))
+    kernels = re.findall(r"^(\w+):(.*?)^\.Lfunc_end", assembly, re.M | re.S)
     for kind, instruction in [
         ("conv", r"v_mfma_i32_\w+_i8"),
         ("matmul", r"v_mfma_i32_\w+_i8"),
         ("attention", r"v_mfma_f32_\w+_fp8_fp8"),
     ]:
-        own = [text for text in kernels if re.search(rf"\.name: +\S*_{kind}_", text)]
+        own = [text for name, text in kernels if f"_{kind}_" in name]
         assert any(re.search(instruction, text) for text in own), kind
 
 
