@@ -45,7 +45,7 @@ def test_punet_fp8_uses_int8_and_fp8_matrix_instructions_on_gfx942(halo, tmp_pat
     dump = f"--flag=--iree-hal-dump-executable-files-to={tmp_path}"
     halo("compile", "sdxl.punet_fp8@mini", "--device", "hip-gfx942", dump)
     assembly = "".join(path.read_text() for path in tmp_path.glob("*.rocmasm"))
-    kernels = re.findall(r"^(\w+):(.*?)^\.Lfunc_end", assembly, re.M | re.S)
+    kernels = re.findall(r"^([\w$]+):(.*?)^\.Lfunc_end", assembly, re.M | re.S)
     for kind, instruction in [
         ("conv", r"v_mfma_i32_\w+_i8"),
         ("matmul", r"v_mfma_i32_\w+_i8"),
