@@ -173,7 +173,7 @@ def test_a_damaged_entry_is_rebuilt(tmp_path, damage):
 
 def test_processes_on_one_cold_cache_compile_once_beside_a_prune(cache):
     build = build_folder(iree_compile=f'[ "$1" = module.mlir ] && echo >> {Path.cwd()}/compiles')
-    runs = [start("check", "double.mlir", *RIGHT, SPEC, build) for _ in range(4)]
+    runs = [start("check", "double.mlir", *RIGHT, build) for _ in range(4)]
     while any(run.poll() is None for run in runs):
         for usage in Store(cache).usage():
             if not usage.key.startswith("compile") or not Path("compiles").exists():
