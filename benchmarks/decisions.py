@@ -1,7 +1,8 @@
 """How often `halo compare` cries wolf, and how small a slowdown it catches, on real launches.
 
-The kernel is a batch of 200 matmuls; a head with 210 is 5% slower. Beside each figure stands the
-usual rule on the same samples: the head's first launch against 1.1 times the base's first.
+The kernel is a batch of 200 matmuls; a head with 210 is 5% slower. That holds only on one thread,
+since IREE shares other batches out differently. Beside each figure stands the usual rule on the
+same samples: the head's first launch against 1.1 times the base's first.
 """
 
 import argparse
@@ -51,7 +52,6 @@ def main() -> None:
     parser.add_argument("--threshold", type=float, default=2, help="percent")
     parser.add_argument("--budget", type=float, default=30, help="seconds for each comparison")
     parser.add_argument("--comparisons", type=int, default=300)
-    parser.add_argument("--device", default="cpu")
     parser.add_argument("--busy", action="store_true", help="run a busy process beside them")
     arguments = parser.parse_args()
     settings = Settings(
@@ -70,9 +70,7 @@ def main() -> None:
         if arguments.busy:
             busy = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"]))
             stack.callback(busy.kill)
-        options = Options(
-            targets=["probe"], plugins=[folder / "probe.py"], devices=[arguments.device]
-        )
+        options = Options(targets=["probe"], plugins=[folder / "probe.py"], devices=["cpu-sync"])
         session = stack.enter_context(Session(options, Observer()))
         start = time.monotonic()
         for _ in range(arguments.comparisons):

@@ -17,7 +17,8 @@ class T5(nn.Module):
     def __init__(self, config: Config) -> None:
         super().__init__()
         # Plain attention, which Vulkan compiles too.
-        t5 = T5EncoderModel(T5Config(**config | {"attn_implementation": "eager"}))
+        eager: Config = {**config, "attn_implementation": "eager"}
+        t5 = T5EncoderModel(T5Config(**eager))
         self.shared, self.encoder = t5.shared, t5.encoder
         del self.encoder.embed_tokens  # A second name for `shared`.
 
