@@ -16,7 +16,7 @@ import numpy as np
 from halo_core._errors import Unavailable
 from halo_core._types import ELEMENTS, TensorType
 
-_CHUNK = 1 << 18
+_CHUNK = 1 << 15  # Small enough to stay in the processor's cache. Any even size gives the same.
 _ALIGNMENT = 64  # IREE maps an aligned parameter in place, and copies any other.
 
 

@@ -51,7 +51,6 @@ def _export(
     config: Config,
     *,
     dtype: torch.dtype = torch.float16,
-    reference: bool = True,
 ) -> None:
     with no_weights():
         module, wide = build().to(dtype), build()
@@ -60,7 +59,7 @@ def _export(
         inputs,
         folder,
         weights=WEIGHTS,
-        reference=reference and streamed_reference(module, wide, inputs, WEIGHTS),
+        reference=streamed_reference(module, wide, inputs, WEIGHTS),
         widen_norms=True,  # IREE would sum them in f16, which overflows in the full-size VAE.
         sample=1 << 15,
         config=config,
@@ -107,7 +106,7 @@ def trained_t5(folder: Path) -> None:
     export(module, [tokens], folder, weights=weights, config={"model": T5_SMALL, "prompt": PROMPT})
 
 
-def mmdit(config: Config, folder: Path, *, reference: bool = True) -> None:
+def mmdit(config: Config, folder: Path) -> None:
     size = config["sample_size"]
     inputs: list[torch.Tensor | Tensor] = [
         seeded_tensor(f"2x16x{size}x{size}xf16", *UNIT_VARIANCE, seed=0),
@@ -117,12 +116,12 @@ def mmdit(config: Config, folder: Path, *, reference: bool = True) -> None:
         seeded_tensor(f"2x{config['pooled_projection_dim']}xf16", *UNIT_VARIANCE, seed=2),
         torch.tensor([750.0, 750.0], dtype=torch.float16),
     ]
-    _export(partial(MMDiT, config), inputs, folder, config, reference=reference)
+    _export(partial(MMDiT, config), inputs, folder, config)
 
 
-def vae(config: Config, size: int, folder: Path, *, reference: bool = True) -> None:
+def vae(config: Config, size: int, folder: Path) -> None:
     latents = seeded_tensor(f"1x16x{size}x{size}xf16", *UNIT_VARIANCE)
-    _export(partial(VaeDecoder, config), [latents], folder, config, reference=reference)
+    _export(partial(VaeDecoder, config), [latents], folder, config)
 
 
 CASES: dict[str, Callable[[Path], None]] = {
@@ -132,8 +131,8 @@ CASES: dict[str, Callable[[Path], None]] = {
     "vae@mini": partial(vae, configs.MINI_VAE, 16),
     "t5@small": trained_t5,
     "clip@full": partial(clip, configs.CLIP_L, configs.CLIP_G, configs.T5_XXL),
-    "mmdit@full": partial(mmdit, configs.MMDIT, reference=False),
-    "vae@full": partial(vae, configs.VAE, 128, reference=False),
+    "mmdit@full": partial(mmdit, configs.MMDIT),
+    "vae@full": partial(vae, configs.VAE, 128),
 }
 
 

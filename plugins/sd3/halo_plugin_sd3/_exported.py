@@ -9,6 +9,14 @@ from halo_core import Case, exported_case
 DATA = Path(__file__).parent / "data"
 
 FLAGS = {"hip": ["--iree-opt-level=O3"]}
+# A CPU needs these for pictures of production size: without them, convolutions are over ten times
+# slower, and fused attention is twenty times slower or, at the VAE's head size, wrong.
+LARGE_ON_CPU = [
+    "--iree-global-opt-use-im2col-for-convs",
+    "--iree-preprocessing-pass-pipeline=builtin.module(util.func("
+    "iree-linalg-ext-convert-attention-to-online-attention,iree-linalg-ext-decompose-attention))",
+]
+OWN_FLAGS = dict.fromkeys(("mmdit@full", "vae@full"), FLAGS | {"cpu": LARGE_ON_CPU})
 
 MODELS: dict[str, dict[str, Any]] = {
     "clip": {
@@ -44,5 +52,5 @@ def cases() -> Iterator[Case]:
             f"sd3.{name}",
             DATA / name.replace("@", "-"),
             checks=checks if limit else {"finite": {}},
-            **{"flags": FLAGS} | MODELS[name.partition("@")[0]],
+            **{"flags": OWN_FLAGS.get(name, FLAGS)} | MODELS[name.partition("@")[0]],
         )

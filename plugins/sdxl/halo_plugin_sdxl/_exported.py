@@ -49,7 +49,12 @@ FULL_CPU = [
 ]
 # Not IREE's convolution transposing: after it, 3.14 cannot compile a padded stride of 2 for gfx942.
 FULL_HIP = ["--iree-opt-level=O3"]
-FLAGS = {"full": {"cpu": FULL_CPU, "hip": FULL_HIP}}
+INT8_CPU = ["--iree-opt-data-tiling"]  # Makes an int8 matmul seven times as fast.
+
+
+def _flags(model: str, edition: str) -> dict[str, list[str]]:
+    cpu = FULL_CPU + INT8_CPU if model.startswith("punet") else FULL_CPU
+    return {"cpu": cpu, "hip": FULL_HIP} if edition == "full" else {}
 
 
 def _case(model: str, edition: str) -> Case:
@@ -57,7 +62,7 @@ def _case(model: str, edition: str) -> Case:
     case = exported_case(
         f"sdxl.{model}@{edition}",
         DATA / edition / model,
-        flags=FLAGS.get(edition, {}),
+        flags=_flags(model, edition),
         checks={"relative_rms": {"limit": limit}} if limit else {},
         description=DESCRIPTIONS[model],
         images=[0] if model in PICTURES else [],
