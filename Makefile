@@ -15,7 +15,7 @@ demo: $(VENV)/.halo
 	$(BIN)/halo bench sdxl.punet_fp8
 
 test: $(VENV)/.test
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --dist loadgroup
 
 # What needs more than Python: the package index, the Hugging Face hub, torch, Vulkan and Chromium.
 test-extra: $(VENV)/.export
@@ -48,7 +48,7 @@ $(VENV)/.halo: $(VENV)/.venv constraints.txt pyproject.toml $(addsuffix /pyproje
 	touch $@
 
 $(VENV)/.test: $(VENV)/.halo
-	$(INSTALL) -e '.[all]' pytest pytest-xdist safetensors
+	$(INSTALL) -e '.[all]' pytest pytest-xdist safetensors dask-jobqueue
 	touch $@
 
 $(VENV)/.export: $(VENV)/.test

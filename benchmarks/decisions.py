@@ -15,8 +15,9 @@ import time
 from pathlib import Path
 
 from halo_core._compare import Settings, Side, compare
+from halo_core._options import Options
 from halo_core._records import Record
-from halo_core._session import Options, Session
+from halo_core._session import Session
 from halo_core._workshop import Observer
 
 PLUGIN = """

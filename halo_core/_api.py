@@ -9,11 +9,12 @@ from typing import Any
 
 import attrs
 
-from halo_core import _history
+from halo_core import _history, _shards
 from halo_core._errors import Unavailable, UsageError, nearest
+from halo_core._options import Options
 from halo_core._plan import Job
 from halo_core._records import Record
-from halo_core._session import Options, Session
+from halo_core._session import Session
 from halo_core._targets import OneOff
 from halo_core._values import Case
 from halo_core._workshop import Observer
@@ -29,7 +30,7 @@ _POSITIVE = {"timeout", "deadline", "jobs", "launches", "budget", "threshold"}
 def list_cases(*targets: Target, matrix: bool = False, **options: Any) -> list[Record]:
     """The rows of `halo list --json`: one for each case or, with `matrix`, for each job."""
     with _open(targets, options) as session:
-        return listing(session, matrix=matrix)
+        return listing(session, matrix=matrix or session.options.shard is not None)
 
 
 def check(*targets: Target, **options: Any) -> list[Record]:
@@ -73,6 +74,8 @@ def listing(session: Session, *, matrix: bool) -> list[Record]:
         jobs = session.plan(runs=False, every_edition=True)
         if problem := next((job.place.problem for job in jobs if job.place.problem), None):
             raise Unavailable(problem)
+        if session.options.shard is not None:
+            jobs, _ = select(session, jobs, "list")
         rows = [
             {**_row(job.case), "device": job.place.device.name, "variant": job.variant.name}
             for job in jobs
@@ -94,7 +97,16 @@ def _row(case: Case) -> Record:
     }
 
 
-def run(session: Session, jobs: Sequence[Job], goal: str, name: str) -> list[Record]:
+def select(
+    session: Session, jobs: Sequence[Job], goal: str, baseline: str | None = None
+) -> tuple[list[Job], Record]:
+    """The jobs of the options' shard, and the keys that place their records in the selection."""
+    options = session.options
+    chosen, stamp = _shards.split(jobs, options.shard, goal, options.launches, baseline)
+    return [jobs[number] for number in chosen], stamp
+
+
+def run(session: Session, jobs: Sequence[Job], goal: str, name: str, **stamp: Any) -> list[Record]:
     """The jobs' records in the jobs' order, which the history keeps as the run `name`."""
     keep = _history.keeper(_history.folder(None), name, session.warn)
     records: dict[tuple[str, str, str], list[Record]] = {
@@ -102,7 +114,7 @@ def run(session: Session, jobs: Sequence[Job], goal: str, name: str) -> list[Rec
     }
 
     def emit(record: Record) -> None:
-        record |= {"run": name, "labels": []}
+        record |= {"run": name, "labels": [], **stamp}
         keep(record)
         records[record["case"], record["device"], record["variant"]].append(record)
 
@@ -112,10 +124,10 @@ def run(session: Session, jobs: Sequence[Job], goal: str, name: str) -> list[Rec
 
 def _records(goal: str, targets: Sequence[Target], options: dict[str, Any]) -> list[Record]:
     with _open(targets, options) as session:
-        jobs = session.plan(runs=True)
+        jobs, stamp = select(session, session.plan(runs=True), goal)
         if all(job.skip for job in jobs):
             raise UsageError(f"nothing would run. {jobs[0].label}: {jobs[0].skip}")
-        return run(session, jobs, goal, _history.new_run())
+        return run(session, jobs, goal, _history.new_run(), **stamp)
 
 
 class Forwarder(Observer):

@@ -3,7 +3,6 @@
 import contextlib
 import datetime
 import importlib
-import re
 import shutil
 import threading
 from collections.abc import Callable, Iterator
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from halo_core import _gates, _locks, _machine, _outcomes, _records
+from halo_core import _gates, _ingredients, _locks, _machine, _outcomes, _records
 from halo_core._errors import Failure, HaloError, Stopped, Unavailable, UsageError
 from halo_core._folders import data_folder
 from halo_core._iree import runtime
@@ -41,10 +40,11 @@ class Attempt:
         self.desk = Desk(shop, job.label)
         self.error: HaloError | None = None
         self.workload: Workload | None = None
-        self._goal = min(goal, job.case.last_stage, key=STAGES.index)
+        self._goal = job.reach(goal)
         self._registry = registry
         self._stage = "fetch"
         self._fingerprint: str | None = None
+        self._identity: str | None = None
         self._ran: runtime.Ran | None = None
         self._timer: Timer | None = None
         self._checks: list[dict[str, Any]] = []
@@ -72,8 +72,16 @@ class Attempt:
             with self.sharing():
                 self._prepare(inspect)
 
+    def abandon(self, error: HaloError | None) -> None:
+        """In place of `prepare`, for a job that no worker could do."""
+        if self.job.skip or self.job.place.problem:
+            self.prepare()
+        else:
+            self.error = error
+
     def _prepare(self, inspect: Inspector | None) -> None:
         workload = self.workload = Workload(self.job, self.desk)
+        self._identity = _ingredients.identity(self.job, self._goal, self.desk.shop, self._registry)
         if self._wants("run"):
             workload.check_runtime_flags()
         workload.fetch_sources()
@@ -132,8 +140,7 @@ class Attempt:
     def _save_picture(self, number: int, result: "Array", reference: "Reference") -> None:
         from halo_core import _pictures
 
-        name = re.sub(r"[^\w@.-]+", "-", self.job.label).lstrip(".")[-150:]
-        path = data_folder() / "pictures" / f"{name}-{number}.png"
+        path = data_folder() / "pictures" / f"{self.job.file_name}-{number}.png"
         try:
             _pictures.save(path, result, reference)
             self._pictures.append(str(path))
@@ -242,6 +249,7 @@ class Attempt:
             "time": datetime.datetime.now(datetime.UTC).isoformat(timespec="milliseconds"),
             "goal": self._goal,
             "workload": self._fingerprint,
+            "job": self._identity,
             "flags": job.flags,
             "tags": sorted(job.case.tags),
             "info": dict(job.case.info),

@@ -80,7 +80,7 @@ class Baselines:
             "info": {},
             **{name: [] for name in ("checks", "steps", "tags")},
         }
-        for name in ("cause", "log", "command"):
+        for name in ("cause", "log", "command", "job", "selection", "shard"):
             record.pop(name, None)
         if isinstance(problem, Unavailable):
             record["cause"] = "environment"

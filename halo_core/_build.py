@@ -14,7 +14,7 @@ from halo_core._iree import compiler, dispatches, parameters, runtime, toolchain
 from halo_core._iree import flags as iree_flags
 from halo_core._materialise import Local, materialise
 from halo_core._process import Supervisor
-from halo_core._store import Entry, files_under, fingerprint, make_key
+from halo_core._store import Entry, Store, files_under, fingerprint, make_key
 from halo_core._toolchain import Toolchain
 from halo_core._workshop import Desk, shown
 
@@ -70,8 +70,10 @@ def recipe(desk: Desk, source: Local, flags: Sequence[str], spec: Local | None =
     return Recipe(name, staged_flags, files)
 
 
-def compiler_digest(desk: Desk, toolchain: Toolchain) -> str:
-    return fingerprint([desk.shop.store.digest(f) for f in toolchains.compiler_files(toolchain)])
+def toolchain_digest(store: Store, toolchain: Toolchain) -> str:
+    """Of the compiler and the runtime together."""
+    files = (*toolchains.compiler_files(toolchain), *toolchains.runtime_files(toolchain))
+    return fingerprint([store.digest(file) for file in files])
 
 
 class Builder:
@@ -81,7 +83,8 @@ class Builder:
         self._desk = desk
         self._supervisor = desk.shop.supervisor
         self._toolchain = toolchain
-        self.digest = compiler_digest(desk, toolchain)
+        files = toolchains.compiler_files(toolchain)
+        self.digest = fingerprint([desk.shop.store.digest(file) for file in files])
 
     def spelled(self, flags: Sequence[str]) -> list[str]:
         """The flags as this compiler takes them. Each change is pointed out."""

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import httpx
 
-from halo_core._errors import Unavailable
+from halo_core._errors import Absent, Unavailable
 from halo_core._results import Download
 from halo_core._store import sha256 as file_sha256
 from halo_core._urls import origin, redact
@@ -107,6 +107,8 @@ def _transfer(
         elif status in (206, 416):
             data.write_bytes(b"")
             raise _Retry("the server cannot resume it")
+        elif status == 404:
+            raise Absent(str(_refusal(request, f"HTTP 404 {response.reason_phrase}")))
         else:
             hint = "; it may need a token" if status in (401, 403) else ""
             raise _refusal(request, f"HTTP {status} {response.reason_phrase}{hint}")

@@ -16,6 +16,14 @@ class Unavailable(HaloError):
     """A download, the disk or a device let the job down. Exit status 3."""
 
 
+class Absent(Unavailable):
+    """A server says that it has no such file."""
+
+
+class Killed(Unavailable):
+    """Something outside halo ended a tool."""
+
+
 class Failure(HaloError):
     """IREE crashed, hung or gave a wrong answer: the only kind that an xfail can expect."""
 

@@ -1,8 +1,10 @@
 """From a `--device` to a declared device and, where the job will run, a card to run it on."""
 
+import contextlib
+import functools
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import attrs
 
@@ -31,9 +33,8 @@ def resolve(
     """Hardware is probed only if the job `runs`, or if nothing else tells the chip."""
     found = re.fullmatch(r"(.+):(\d{1,9})", choice.strip())
     name, index = (found[1], int(found[2])) if found else (choice.strip(), None)
-    families = {device.driver for device in devices.values() if not device.is_cpu}
-    if name not in devices and name not in families:
-        raise UsageError(f"there is no device {name!r}.{nearest(name, [*devices, *families])}")
+    if name not in devices and name not in (known := choices(devices)):
+        raise UsageError(f"there is no device {name!r}.{nearest(name, known)}")
     device, card, problem = devices.get(name), None, None
     try:
         if device is None and name == "hip" and (chip := os.environ.get("ROCM_CHIP", "").strip()):
@@ -45,7 +46,35 @@ def resolve(
             card = _card_for(device, index, probe)
     except (Unavailable, Failure) as error:
         problem = str(error)
-    device = device or Device(name, name, tags={name})
+    return placed(device or Device(name, name, tags={name}), card, sku, problem)
+
+
+def choices(devices: Mapping[str, Device]) -> list[str]:
+    """What `--device` takes: each device, and each GPU driver."""
+    drivers = (device.driver for device in devices.values() if not device.is_cpu)
+    return list(dict.fromkeys([*devices, *drivers]))
+
+
+def survey(
+    devices: Mapping[str, Device], probe: Probe, sku: str | None, wanted: Iterable[str]
+) -> dict[str, list[Place]]:
+    """For each of the `wanted` choices, a place on every card of this machine that suits it."""
+
+    @functools.cache
+    def cards(driver: str) -> Sequence[Card]:
+        with contextlib.suppress(Unavailable, Failure):
+            return probe(driver)
+        return []
+
+    def places(choice: str) -> Iterator[Place]:
+        device = devices.get(choice) or Device(choice, choice)
+        for index in range(1 if device.is_cpu else len(cards(device.driver))):
+            yield resolve(f"{choice}:{index}", devices, cards, runs=True, sku=sku)
+
+    return {choice: [place for place in places(choice) if not place.problem] for choice in wanted}
+
+
+def placed(device: Device, card: Card | None, sku: str | None, problem: str | None = None) -> Place:
     card = attrs.evolve(card, sku=sku) if card and sku else card
     sku = card.sku if card else sku
     tags = {device.name, "cpu" if device.is_cpu else "gpu", *([sku] if sku else [])}

@@ -5,7 +5,7 @@ import fcntl
 import hashlib
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 Waiting = Callable[[], None]
@@ -68,5 +68,21 @@ def machine(waiting: Waiting, *, alone: bool) -> Iterator[None]:
 
 def device(uri: str, waiting: Waiting) -> contextlib.AbstractContextManager[None]:
     """Have one device alone."""
-    name = hashlib.sha256(uri.encode()).hexdigest()[:16]
-    return lock(_machine_folder() / f"device-{name}", waiting)
+    return lock(_for_device("device", uri), waiting)
+
+
+@contextlib.contextmanager
+def spare_card(uris: Sequence[str]) -> Iterator[str]:
+    """A card that no other worker's job has picked or, failing that, the first."""
+    with contextlib.ExitStack() as stack:
+        for uri in uris:
+            with contextlib.suppress(Busy):
+                stack.enter_context(lock(_for_device("picked", uri), give_up))
+                break
+        else:
+            uri = uris[0]
+        yield uri
+
+
+def _for_device(kind: str, uri: str) -> Path:
+    return _machine_folder() / f"{kind}-{hashlib.sha256(uri.encode()).hexdigest()[:16]}"

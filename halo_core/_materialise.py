@@ -76,7 +76,7 @@ def _generated(desk: Desk, generated: Generated) -> Local:
     except TypeError as error:
         raise UsageError(f"params of {function} must be JSON or artifacts: {error}.") from None
     sources = _sources.own_sources(function.partition(":")[0])
-    code = [hashlib.sha256(source).hexdigest() for source in sources]
+    code = [hashlib.sha256(source).hexdigest() for source in sources.values()]
 
     def generate(folder: Path) -> None:
         desk.say("generating")
@@ -112,15 +112,15 @@ def _url(desk: Desk, url: Url) -> Local:
     shop, name = desk.shop, _urls.redact(url.url)
     ending = _urls.suffix(_urls.file_name(url.url))
     file = "file" + ending
-    if shop.network.is_local(url.url) and isinstance(path := shop.network.locate(url.url), Path):
+    if path := shop.network.local_path(url.url):
         local = _file(desk, path)
         _check_pin(name, local.digest, url.sha256)
         if _urls.suffix(path.name) == ending:
             return local
 
     def stored(digest: str, build: Any) -> Local:
-        entry = desk.ensure(make_key("download", digest, ending), build, "fetch", source=name)
-        return local_in(entry, file, name)
+        key = make_key("download", digest, ending)
+        return local_in(desk.ensure(key, build, "fetch", digest, source=name), file, name)
 
     def download(digest: str) -> Local:
         def build(folder: Path) -> None:
@@ -139,6 +139,11 @@ def _url(desk: Desk, url: Url) -> Local:
 
     if digest := seen():
         return download(digest)
+    lender = None if shop.refresh else shop.second_cache
+    if lender and (digest := lender.recall(desk, pin)):
+        local = download(digest)
+        shop.store.remember(pin, digest)
+        return local
     with shop.store.workspace(make_key("partial", url.url)) as work:
         if digest := seen():  # Another job got it meanwhile.
             return download(digest)

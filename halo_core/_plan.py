@@ -13,7 +13,7 @@ from halo_core._expectations import Expectations, Golden, Xfail
 from halo_core._hardware import Place
 from halo_core._targets import Index
 from halo_core._toolchain import Toolchain
-from halo_core._values import EDITIONS, Case, Device, Variant
+from halo_core._values import EDITIONS, STAGES, Case, Device, Module, Variant
 
 
 @attrs.frozen(kw_only=True)
@@ -30,6 +30,23 @@ class Job:
     xfails: tuple[Xfail, ...] = ()
     goldens: tuple[Golden, ...] = ()
     skip: str | None = None
+    # Its modules hold every compiler flag already, and `flags` are only for the record.
+    flags_are_settled: bool = False
+
+    @property
+    def modules(self) -> tuple[Module, ...]:
+        return self.variant.modules or self.case.modules
+
+    def spec(self, module: Module) -> Artifact | None:
+        return self.tuning_spec or self.variant.tuning_spec or module.tuning_spec
+
+    def reach(self, goal: str) -> str:
+        """The last stage that a command with this goal takes the job to."""
+        return min(goal, self.case.last_stage, key=STAGES.index)
+
+    @property
+    def file_name(self) -> str:
+        return re.sub(r"[^\w@.-]+", "-", self.label).lstrip(".-")[-150:]
 
     @property
     def label(self) -> str:

@@ -14,12 +14,14 @@ from typing import Any
 
 import attrs
 
-from halo_core._errors import Failure, Stopped, Unavailable
+from halo_core._errors import Failure, Killed, Stopped, Unavailable
 
 DEFAULT_TIMEOUT = 3600.0
 POLL = 0.05
 _STDOUT_KEPT = 256 << 20
 _STDERR_KEPT = 32 << 10
+# No program sends itself these: they come from a user, a batch system, or a kernel out of memory.
+_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 Argv = Sequence[str | Path]
 
@@ -103,7 +105,7 @@ class Supervisor:
     def run(self, argv: Argv, cwd: Path | None = None, name: str = "") -> Finished:
         """Run a tool to its end. One that outlasts the timeout is a `Failure`."""
         self.check()
-        start = time.monotonic()
+        start, name = time.monotonic(), name or Path(argv[0]).name
         stdout, stderr = _Capture(_STDOUT_KEPT), _Capture(_STDERR_KEPT)
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         with spawn(argv, cwd=cwd, **pipes) as child, selectors.DefaultSelector() as selector:
@@ -122,7 +124,10 @@ class Supervisor:
                         selector.unregister(key.fileobj)
                 self.check()
                 if time.monotonic() - start > self.timeout:
-                    raise Failure(self.timed_out(name or Path(argv[0]).name))
+                    raise Failure(self.timed_out(name))
+        if -child.returncode in _FROM_OUTSIDE:
+            how = signal.Signals(-child.returncode).name
+            raise Killed(f"{name} was ended from outside ({how}); memory may have run out.")
         return Finished(child.returncode, stdout.text(), stderr.text(), time.monotonic() - start)
 
     def timed_out(self, what: str) -> str:

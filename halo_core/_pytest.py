@@ -12,10 +12,11 @@ import pytest
 from halo_core import _api, _history
 from halo_core._cli import options
 from halo_core._errors import HaloError
+from halo_core._options import Options
 from halo_core._plan import Job
 from halo_core._records import Record
 from halo_core._reports import figures
-from halo_core._session import Options, Session
+from halo_core._session import Session
 
 _ROOT = "halo"
 _GOALS = {"compile": "compile", "check": "check", "bench": "measure"}

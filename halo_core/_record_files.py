@@ -12,13 +12,16 @@ from halo_core._records import FORMAT, Record
 Warn = Callable[[str], None]
 
 LINE_LIMIT = 64 << 20
+CUT_SHORT = "it is cut short"
 _MOST_COMPLAINTS = 5  # For one file.
 
 # What readers rely on. A tuple is a choice, "*" is any key, and a key with "?" may be absent.
 _NUMBER = (int, float)
 _FIGURE = (*_NUMBER, None)
 _TEXT = (str, None)
+_PART = {"selection?": {"id": str, "jobs": int}, "shard?": str}
 _JOB = {
+    **_PART,
     "case": str,
     "device": str,
     "variant": str,
@@ -38,6 +41,7 @@ _JOB = {
 }
 _SIDE = ({"label?": _TEXT, "latency_ms?": _FIGURE}, None)
 _COMPARISON = {
+    **_PART,
     "case": str,
     "verdict": ("slower", "faster", "same", "inconclusive", "broken"),
     "device?": str,
@@ -94,7 +98,7 @@ def _offer(line: bytes, take: Callable[[Record], None]) -> str | None:
     except UnicodeDecodeError:
         return "it is not UTF-8"
     except (ValueError, RecursionError):
-        return "it is not one whole JSON object" if line.endswith(b"\n") else "it is cut short"
+        return "it is not one whole JSON object" if line.endswith(b"\n") else CUT_SHORT
     if not isinstance(record, dict) or "format" not in record:
         return "it is not one of halo's records"
     if record["format"] != FORMAT:

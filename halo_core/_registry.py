@@ -34,6 +34,10 @@ class Plugin:
     version: str | None
     code: object
 
+    @property
+    def module(self) -> str:
+        return getattr(self.code, "__name__", None) or type(self.code).__module__
+
     @functools.cached_property
     def expectations(self) -> Path | None:
         file = getattr(self.code, "__file__", None)
@@ -53,9 +57,9 @@ class Registry:
         targets: Sequence[str],
         warn: Warn,
         *,
-        installed_cases: bool = True,
+        has_cases: Callable[[Plugin], bool] = lambda plugin: True,
     ) -> None:
-        """Without `installed_cases`, only plugin files are asked for theirs, which is quicker."""
+        """Only plugins that pass `has_cases` are asked for theirs."""
         self._warn = warn
         self._manager = pluggy.PluginManager(_GROUP)
         self._manager.add_hookspecs(specs)  # type: ignore[arg-type]
@@ -66,7 +70,7 @@ class Registry:
             self._register(plugin)
             try:
                 found: dict[str, list[Any]] = {}
-                if installed_cases or plugin.version is None:
+                if has_cases(plugin):
                     found["halo_cases"] = self._cases(plugin, targets)
                 found |= {hook: self._call(plugin, hook, kind) for hook, kind in _STATIC.items()}
             except _Refusal as refusal:

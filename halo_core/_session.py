@@ -4,50 +4,23 @@ import contextlib
 import functools
 import threading
 from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
 from halo_core import _expectations, _hardware, _machine, _plan, _registry, _targets, hookspecs
 from halo_core._artifacts import File, Url
 from halo_core._errors import UsageError
-from halo_core._folders import cache_folder
 from halo_core._iree import cards, toolchains
-from halo_core._process import DEFAULT_TIMEOUT, Supervisor
+from halo_core._options import Options, workshop
+from halo_core._process import Supervisor
 from halo_core._records import Record
-from halo_core._store import Store
 from halo_core._toolchain import Toolchain
-from halo_core._urls import Network
 from halo_core._values import Case, Device, clean_flags
-from halo_core._workers import Workers
 from halo_core._workshop import Desk, Observer, Workshop
 
-
-@attrs.frozen(kw_only=True)
-class Options:
-    """The command line's options; docs/commands.md describes them."""
-
-    targets: Sequence[str] = ()
-    one_off: _targets.OneOff = attrs.field(factory=_targets.OneOff)
-    devices: Sequence[str] = ()
-    sku: str | None = None
-    variants: Sequence[str] = ()
-    flags: Sequence[str] = ()
-    tuning_spec: str | None = None
-    benchmark_flags: Sequence[str] = ()
-    iree: str | None = None
-    tags: str = ""
-    names: str = ""
-    plugins: Sequence[Path] = ()
-    expectations: Sequence[Path] = ()
-    timeout: float = DEFAULT_TIMEOUT
-    deadline: float | None = None
-    jobs: int | None = None
-    launches: int | None = None
-    offline: bool = False
-    mirrors: Sequence[str] = ()
-    refresh: bool = False
+if TYPE_CHECKING:
+    from halo_core._cluster.client import Cluster
 
 
 class Session(contextlib.ExitStack):
@@ -64,12 +37,17 @@ class Session(contextlib.ExitStack):
         plugins = _registry.discover(options.plugins, self.warn)
         only_files = 0 < len(one_offs) == len(self.targets) and not options.expectations
         self.registry = _registry.Registry(
-            plugins, hookspecs, self.targets, self.warn, installed_cases=not only_files
+            plugins,
+            hookspecs,
+            self.targets,
+            self.warn,
+            has_cases=lambda plugin: not only_files or plugin.version is None,  # For speed.
         )
         self.cases = {**self.registry.cases, **{case.name: case for case in (*one_offs, *cases)}}
         self._load = functools.cache(_expectations.load)
-        self._probe = functools.cache(lambda driver: self._cards(driver))
+        self.probe = functools.cache(lambda driver: self._cards(driver))
         self._resolve = functools.cache(self.place)
+        self._toolchains: dict[Toolchain, str | None] = {}  # With the choice that named each.
 
     def warn(self, text: str) -> None:
         with self._warning:
@@ -79,13 +57,23 @@ class Session(contextlib.ExitStack):
 
     @functools.cached_property
     def shop(self) -> Workshop:
-        supervisor, options = self._supervisor, self.options
-        workers = Workers(supervisor)
-        self.callback(workers.close)
-        mirrors = [_mirror(text) for text in options.mirrors]
-        network = Network(self.registry.fetchers, mirrors, options.offline)
-        store = Store(cache_folder(), supervisor.check)
-        return Workshop(store, supervisor, workers, network, self._observer, options.refresh)
+        shop = workshop(self.options, self.registry, self._supervisor, self._observer)
+        self.callback(shop.workers.close)
+        return shop
+
+    @functools.cached_property
+    def cluster(self) -> "Cluster | None":
+        """Workers are asked for the toolchains found so far, so find them all first."""
+        options = self.options
+        if options.cluster is None:
+            return None
+        from halo_core._cluster import require
+
+        require()
+        from halo_core._cluster.client import connect
+
+        used = self._toolchains or {self.toolchain: options.iree}
+        return self.enter_context(connect(options, self.shop, self.registry, used, self.warn))
 
     @functools.cached_property
     def toolchain(self) -> Toolchain:
@@ -93,17 +81,22 @@ class Session(contextlib.ExitStack):
 
     def find_toolchain(self, choice: str | None) -> Toolchain:
         if choice is None:
-            return toolchains.installed()
-        from halo_core import _releases
+            found = toolchains.installed()
+        else:
+            from halo_core import _releases
 
-        return _releases.resolve(self.enter_context(Desk(self.shop, "toolchain")), choice)
+            found = _releases.resolve(self.enter_context(Desk(self.shop, "toolchain")), choice)
+        self._toolchains[found] = self._toolchains.get(found) or choice
+        return found
 
     def _cards(self, driver: str) -> Sequence[cards.Card]:
         return cards.probe(self._supervisor, self.toolchain, driver)
 
     def place(self, choice: str, *, runs: bool, sku: str | None = None) -> _hardware.Place:
+        if self.cluster:
+            return self.cluster.place(choice, runs=runs, sku=sku)
         devices, sku = self.registry.devices, self.options.sku or sku
-        return _hardware.resolve(choice, devices, self._probe, runs=runs, sku=sku)
+        return _hardware.resolve(choice, devices, self.probe, runs=runs, sku=sku)
 
     def _place_for(self, case: Case, choice: str, *, runs: bool) -> _hardware.Place:
         """Where a case goes, given what it says of its device, its SKU and its last stage."""
@@ -196,15 +189,9 @@ class Session(contextlib.ExitStack):
     def run(self, jobs: Sequence[_plan.Job], goal: str, emit: Callable[[Record], None]) -> None:
         from halo_core import _runner, _timing
 
+        if self.cluster:
+            self.cluster.run(jobs, goal, emit)
+            return
         threads = self.options.jobs or _machine.cores()
         launches = self.options.launches or _timing.LAUNCHES
         _runner.run(jobs, goal, self.shop, self.registry, emit, threads=threads, launches=launches)
-
-
-def _mirror(text: str) -> tuple[str, str]:
-    old, _, new = (part.strip() for part in text.partition("="))
-    if not old or not new:
-        raise UsageError("--mirror takes FROM=TO, two URL prefixes.")
-    if "://" not in new:  # A folder.
-        new = Path(new).expanduser().absolute().as_uri() + ("/" if old.endswith("/") else "")
-    return old, new

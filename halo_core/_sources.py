@@ -36,7 +36,7 @@ def locate(module: str) -> Path:
     return Path(spec.origin)
 
 
-def own_sources(module: str) -> list[bytes]:
+def own_sources(module: str) -> dict[Path, bytes]:
     """A module's source, and that of all it imports from its own package or, alone, its folder."""
     first = locate(module)
     depth = module.count(".") + (first.name == "__init__.py")
@@ -52,7 +52,7 @@ def own_sources(module: str) -> list[bytes]:
             for found in (stem.parent / f"{stem.name}.py", stem / "__init__.py"):
                 if found.is_relative_to(home) and found.is_file():
                     queue.append(found)
-    return list(sources.values())
+    return sources
 
 
 @functools.lru_cache(maxsize=256)

@@ -15,7 +15,8 @@ import attrs
 
 from halo_core._locks import Busy, Waiting, give_up, lock
 
-_MANIFEST = ".entry.json"
+LAYOUT = "v1"
+MANIFEST = "entry.halo"  # Not hidden, since web servers and CI uploads leave such files out.
 _ALWAYS_HASHED = 1 << 20
 
 # Fills a folder, and may return facts (JSON values) to keep beside the files.
@@ -40,6 +41,17 @@ def files_under(folder: Path) -> list[Path]:
     return sorted(path for path in folder.rglob("*") if path.is_file())
 
 
+def parse_manifest(key: str, text: bytes) -> tuple[Mapping[str, str], Mapping[str, Any]] | None:
+    """An entry's digests and facts, if they are whole, of that key, and name files within it."""
+    with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        manifest = json.loads(text)
+        digests, facts = dict(manifest["digests"]), dict(manifest["facts"])
+        is_inside = all({"", ".", ".."}.isdisjoint(name.split("/")) for name in digests)
+        if is_inside and manifest["seal"] == fingerprint(key, digests, facts):
+            return digests, facts
+    return None
+
+
 @attrs.frozen
 class Entry:
     folder: Path
@@ -60,7 +72,7 @@ class Store:
 
     def __init__(self, folder: Path, waiting: Waiting = lambda: None) -> None:
         self.folder = folder
-        self._root = folder / "v1"
+        self._root = folder / LAYOUT
         self._waiting = waiting
 
     @contextlib.contextmanager
@@ -150,15 +162,11 @@ class Store:
 
     def _read(self, key: str, digest: Callable[[Path], str]) -> Entry | None:
         folder = self._root / "entries" / key
-        try:
-            manifest = json.loads((folder / _MANIFEST).read_bytes())
-            digests, facts = manifest["digests"], manifest["facts"]
-            intact = manifest["seal"] == fingerprint(key, digests, facts) and all(
-                digest(folder / name) == stored for name, stored in digests.items()
-            )
-        except (FileNotFoundError, ValueError, KeyError, TypeError):
-            return None
-        return Entry(folder, digests, facts) if intact else None
+        with contextlib.suppress(FileNotFoundError):
+            found = parse_manifest(key, (folder / MANIFEST).read_bytes())
+            if found and all(digest(folder / name) == one for name, one in found[0].items()):
+                return Entry(folder, *found)
+        return None
 
     def _discard(self, key: str) -> None:
         """Unpublish by one rename, so that nobody sees half an entry."""
@@ -184,8 +192,8 @@ class Store:
                 "facts": facts,
                 "seal": fingerprint(key, digests, facts),
             }
-            (work / _MANIFEST).write_text(json.dumps(manifest))
-            (work / _MANIFEST).chmod(0o444)
+            (work / MANIFEST).write_text(json.dumps(manifest))
+            (work / MANIFEST).chmod(0o444)
             folder.parent.mkdir(exist_ok=True)
             work.rename(folder)
         finally:

@@ -62,9 +62,11 @@ class Network:
             found = attrs.evolve(found, url=moved)
         return None if self.offline and isinstance(found, Download) else found
 
-    def is_local(self, url: str) -> bool:
+    def local_path(self, url: str) -> Path | None:
+        """The file on this machine that `url` stands for, if it takes no network to tell."""
         fetcher = self.fetchers.get(self._mirror(url).partition("://")[0].lower())
-        return fetcher is not None and not fetcher.needs_network
+        found = self.locate(url) if fetcher and not fetcher.needs_network else None
+        return found if isinstance(found, Path) else None
 
     def _mirror(self, url: str) -> str:
         for old, new in sorted(self.mirrors, key=lambda mirror: -len(mirror[0])):

@@ -20,7 +20,7 @@ from halo_core._process import POLL, Supervisor, spawn
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
 
-Progress = Callable[[int, int | None], None]
+Progress = Callable[..., None]
 
 _START = "import sys; sys.path[:] = sys.argv[2:]; from halo_core._workers import serve; serve()"
 
@@ -41,6 +41,12 @@ class Workers:
         self._supervisor = supervisor
         self._idle: queue.SimpleQueue[tuple[contextlib.ExitStack, Connection[Any, Any]]]
         self._idle = queue.SimpleQueue()
+
+    def under(self, supervisor: Supervisor) -> "Workers":
+        """The same processes, with other clocks."""
+        other = Workers(supervisor)
+        other._idle = self._idle
+        return other
 
     def call(
         self,

@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 
-from halo_core import _build, _synthetic, _tensors
+from halo_core import _build, _ingredients, _synthetic, _tensors
 from halo_core._errors import UsageError, nearest
-from halo_core._iree import flags as iree_flags
 from halo_core._iree import runtime
 from halo_core._materialise import Local, materialise
 from halo_core._plan import Job
 from halo_core._store import fingerprint
-from halo_core._values import ANY_DEVICE, Module
+from halo_core._values import Module
 from halo_core._workshop import Desk
 
 
@@ -36,22 +35,11 @@ class Workload:
         self.compiled: list[_build.Compiled] = []
 
     def fetch_sources(self) -> None:
-        modules = self._job.variant.modules or self._job.case.modules
-        self.recipes = [self._recipe(module) for module in modules]
+        self.recipes = [self._recipe(module) for module in self._job.modules]
 
     def _recipe(self, module: Module) -> _build.Recipe:
-        job, desk, device = self._job, self._desk, self._job.place.device
-        own = [
-            flag
-            for tag, flags in module.flags.items()
-            if tag == ANY_DEVICE or tag in device.tags
-            for flag in flags
-        ]
-        flags = iree_flags.combine(
-            device.compile_flags if module.device_flags else (),
-            [*own, *job.variant.flags, *job.flags],
-        )
-        spec = job.tuning_spec or job.variant.tuning_spec or module.tuning_spec
+        desk, spec = self._desk, self._job.spec(module)
+        flags = _ingredients.compile_flags(self._job, module)
         source = materialise(desk, module.source)
         return _build.recipe(desk, source, flags, materialise(desk, spec) if spec else None)
 

@@ -4,10 +4,11 @@ import contextlib
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import attrs
 
+from halo_core._errors import Failure
 from halo_core._process import Supervisor
 from halo_core._store import Build, Entry, Store
 from halo_core._urls import Network
@@ -27,6 +28,36 @@ class Observer:
         """Something the user should know, which changes no verdict."""
 
 
+class Lender(Protocol):
+    """A second cache."""
+
+    def lend(
+        self, desk: "Desk", key: str, folder: Path, pinned: str | None
+    ) -> Mapping[str, Any] | None: ...
+
+    def recall(self, desk: "Desk", key: str) -> str | None: ...
+
+
+@attrs.frozen
+class Built:
+    """What came of building an entry on another machine: its files and facts, or its failure."""
+
+    worker: str
+    cached: bool
+    seconds: float
+    files: Mapping[str, bytes] = attrs.field(factory=dict)
+    facts: Mapping[str, Any] = attrs.field(factory=dict)
+    failure: str | None = None
+
+    def unpack(self, folder: Path) -> Mapping[str, Any]:
+        if self.failure is not None:
+            raise Failure(self.failure)
+        for name, data in self.files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(data)
+        return self.facts
+
+
 @attrs.define
 class Workshop:
     store: Store
@@ -37,6 +68,8 @@ class Workshop:
     # Download unpinned URLs again; `refreshed` holds those that this run has.
     refresh: bool = False
     refreshed: set[str] = attrs.field(factory=set)
+    second_cache: Lender | None = None
+    built: Mapping[str, Built] = attrs.field(factory=dict)  # By key.
 
 
 class Desk(contextlib.ExitStack):
@@ -50,17 +83,40 @@ class Desk(contextlib.ExitStack):
         self.warnings: list[str] = []
         self._held: dict[str, Entry] = {}
 
-    def ensure(self, key: str, build: Build, step: str | None = None, **notes: object) -> Entry:
-        """An entry that stays until the job ends. With `step`, the record shows it."""
+    def ensure(
+        self,
+        key: str,
+        build: Build,
+        step: str | None = None,
+        pinned: str | None = None,
+        **notes: object,
+    ) -> Entry:
+        """An entry that stays until the job ends. With `step`, the record shows it.
+
+        `pinned` is the digest that its one file must have.
+        """
         if key in self._held:
             return self._held[key]
         start, cached = time.monotonic(), False
+        built, lender = self.shop.built.get(key), self.shop.second_cache
+
+        def fill(folder: Path) -> Mapping[str, Any] | None:
+            nonlocal cached
+            if built:
+                return built.unpack(folder)
+            if lender and (facts := lender.lend(self, key, folder, pinned)) is not None:
+                cached = True
+                return facts
+            return build(folder)
+
         try:
-            entry = self._held[key] = self.enter_context(self.shop.store.ensure(key, build))
-            cached = entry.cached
+            entry = self._held[key] = self.enter_context(self.shop.store.ensure(key, fill))
+            cached = cached or entry.cached
             return entry
         finally:
-            if step:
+            if step and built:
+                self.step(step, built.seconds, built.cached, **notes, worker=built.worker)
+            elif step:
                 self.step(step, 0.0 if cached else time.monotonic() - start, cached, **notes)
 
     def facts(self, key: str, find: Build) -> Mapping[str, Any]:

@@ -2,14 +2,16 @@
 
 import pickle
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import attrs
 import numpy as np
 
 from halo_core import _attempt, _errors, _judge, _session, _sources, _tensors, _workshop
-from halo_core._artifacts import Artifact, File, Generated, Url
+from halo_core._artifacts import File, Generated, Url
+from halo_core._ingredients import artifacts
+from halo_core._options import Options
 from halo_core._values import Case
 
 __all__ = ["accepts", "case", "conform", "outputs", "reject_wrong_outputs"]
@@ -81,7 +83,7 @@ def conform(plugin: str, targets: Sequence[str] = ()) -> None:
     `targets` narrows that to some of its cases, or adds those that it makes on demand.
     """
     listener = _Listener()
-    with _session.Session(_session.Options(targets=targets, offline=True), listener) as session:
+    with _session.Session(Options(targets=targets, offline=True), listener) as session:
         owners = session.registry.owners
         own = {name for name, owner in owners.items() if owner.name == plugin}
         assert own, "\n".join([f"the plugin {plugin} yields no cases", *listener.warnings])
@@ -107,25 +109,15 @@ def _conform(session: _session.Session, case: Case) -> None:
     assert re.fullmatch(r"[\w-]+(\.[\w-]+)+(@[\w-]+)?", case.name), (
         f"{case.name} is not of the form model.case or model.case@edition"
     )
-    for artifact in _artifacts(case):
+    for artifact in artifacts(case):
         if isinstance(artifact, File):
             assert artifact.path.is_file(), f"{case.name}: {artifact.path} does not exist"
         elif isinstance(artifact, Generated):
             _sources.locate(artifact.function.partition(":")[0])
     _judge.validate(case, session.registry.checks)
-    if not any(isinstance(artifact, Url) for artifact in _artifacts(case.expected)):
+    if not any(isinstance(artifact, Url) for artifact in artifacts(case.expected)):
         warnings = _verdict(session, case, None).warnings if case.expected else []
         assert not warnings, f"{case.name}: {warnings[0]}"
-
-
-def _artifacts(value: object) -> Iterator[Artifact]:
-    if isinstance(value, Artifact):
-        yield value
-    if attrs.has(type(value)):
-        value = attrs.asdict(value, recurse=False)  # type: ignore[arg-type]
-    if isinstance(value, Mapping | list | tuple):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _artifacts(item)
 
 
 def _verdict(
@@ -155,5 +147,5 @@ class _Listener(_workshop.Observer):
 def _open(
     targets: Sequence[str], cases: Sequence[Case] = (), device: str = "cpu"
 ) -> _session.Session:
-    options = _session.Options(targets=targets, devices=[device])
+    options = Options(targets=targets, devices=[device])
     return _session.Session(options, _workshop.Observer(), cases)

@@ -12,7 +12,8 @@ from support import DOUBLE, IREE, RIGHT, SPEC, build_folder, halo, plugin, start
 from halo_core import _machine, _store
 from halo_core._build import Builder
 from halo_core._iree import toolchains
-from halo_core._session import Options, Session
+from halo_core._options import Options
+from halo_core._session import Session
 from halo_core._store import Store, make_key
 from halo_core._workshop import Desk, Observer
 
@@ -157,7 +158,7 @@ def test_a_damaged_entry_is_rebuilt(tmp_path, damage):
 
     content, store = os.urandom(2 << 20), Store(tmp_path / "c")
     with store.ensure("k-1", build) as entry:
-        file = entry.folder / (".entry.json" if damage == "facts" else "file")
+        file = entry.folder / ("entry.halo" if damage == "facts" else "file")
     assert not file.stat().st_mode & 0o222
     file.chmod(0o644)
     before = file.stat()

@@ -27,6 +27,7 @@ _COMMANDS = {
     "history": "history",
     "report": "report",
     "repro": "repro",
+    "worker": "worker",
     "toolchain": "toolchain",
     "cache": "cache",
     "new": "new",

@@ -8,6 +8,7 @@ from halo_core._cli.run import recording, run
 
 @click.command("bench")
 @recording
+@options.cluster
 @options.measuring
 @click.option(
     "--baseline",

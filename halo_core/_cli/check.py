@@ -2,11 +2,13 @@ from typing import Any
 
 import click
 
+from halo_core._cli import options
 from halo_core._cli.run import recording, run
 
 
 @click.command("check")
 @recording
+@options.cluster
 def command(**values: Any) -> None:
     """Run cases, and judge their results.
 

@@ -37,6 +37,8 @@ def _side(name: str) -> Callable[[options.F], options.F]:
     help="Where to put a folder for each slowdown; default the data folder.",
 )
 @options.job
+@options.shard
+@options.cluster
 @options.json_file
 @reporting.comparison_formats
 def command(**values: Any) -> None:

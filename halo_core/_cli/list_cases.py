@@ -12,11 +12,13 @@ from halo_core._session import Session
 @click.command("list")
 @options.selection
 @click.option("--matrix", is_flag=True, help="A row for each job: on every device, or those given.")
+@options.shard
 @options.json_file
 @click.option("--offline", is_flag=True, help="Use no network at all.")
 def command(**values: Any) -> None:
     """List cases, in every edition."""
     chosen = options.parse(values)
+    values["matrix"] |= chosen.shard is not None
     with Session(chosen, Lines()) as session:
         rows = listing(session, matrix=values["matrix"])
     with output.json_lines(values["json_file"]) as write:

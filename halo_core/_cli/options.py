@@ -9,8 +9,9 @@ import attrs
 import click
 
 from halo_core._errors import HaloError
+from halo_core._options import Options
 from halo_core._process import DEFAULT_TIMEOUT
-from halo_core._session import Options, Session
+from halo_core._session import Session
 from halo_core._targets import OneOff
 from halo_core._workshop import Observer
 
@@ -129,6 +130,30 @@ one_off = group(
     click.option("--rtol", type=_Number(0), metavar="X", help="For an .mlir file: relative limit."),
 )
 
+jobs = click.option(
+    "--jobs",
+    "-j",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Parallel compiles; default one a core.",
+)
+shard = click.option(
+    "--shard", metavar="I/N", help="Take part I, from 1, of the selection split N ways."
+)
+tls = group(
+    click.option("--tls-ca-file", metavar="FILE", help="For a tls:// scheduler: the authority."),
+    click.option("--tls-cert", metavar="FILE", help="For a tls:// scheduler: this certificate."),
+    click.option("--tls-key", metavar="FILE", help="For a tls:// scheduler: its private key."),
+)
+cluster = group(
+    click.option(
+        "--cluster",
+        metavar="ADDRESS",
+        help="Send the jobs to this Dask scheduler's workers; local:N starts N of them here.",
+    ),
+    tls,
+)
+
 limits = group(
     click.option(
         "--timeout",
@@ -138,15 +163,14 @@ limits = group(
         help=f"The limit for each step; default {DEFAULT_TIMEOUT:g}.",
     ),
     click.option("--deadline", type=POSITIVE, metavar="SECONDS", help="The limit for the run."),
-    click.option(
-        "--jobs",
-        "-j",
-        type=click.IntRange(1),
-        metavar="N",
-        help="Parallel compiles; default one a core.",
-    ),
+    jobs,
     click.option("--offline", is_flag=True, help="Use no network at all."),
     many("--mirror", "mirrors", "FROM=TO", "Rewrite a URL prefix."),
+    click.option(
+        "--second-cache",
+        metavar="DIR_OR_URL",
+        help="Copy downloads and compiles from this cache; default $HALO_SECOND_CACHE.",
+    ),
 )
 
 measuring = group(

@@ -12,6 +12,7 @@ from halo_core._errors import UsageError
 from halo_core._records import Record, to_line
 from halo_core._reports.figures import printable
 
+_INPUTS = (".mlir", ".mlirbc", ".mlir.xz", ".mlirbc.xz", ".toml", ".py")
 _COLOURS = {"pass": "green", "xfail": "yellow", "skip": "yellow"}
 _COLOURS |= dict.fromkeys(("fail", "xpass", "error", "slower", "broken"), "red")
 
@@ -29,14 +30,10 @@ def check_writable(option: str, file: str) -> None:
     if file == "-":
         return
     path = Path(file)
-    if file.startswith("--") or path.suffix.lower() in (
-        ".mlir",
-        ".mlirbc",
-        ".jsonl",
-        ".toml",
-        ".py",
-    ):
-        raise UsageError(f"{option} needs a file of its own to write, not {file}.")
+    endings = _INPUTS if option == "--json" else (*_INPUTS, ".jsonl")
+    if file.startswith("--") or path.name.lower().endswith(endings):
+        hint = f" For standard output, write --json - {file}" if option == "--json" else ""
+        raise UsageError(f"{option} needs a file of its own to write, not {file}.{hint}")
     existing = next(place for place in (path, *path.absolute().parents) if place.exists())
     if existing.is_dir() == (existing is path) or not os.access(existing, os.W_OK):
         raise UsageError(f"cannot write {file} for {option}.")
@@ -66,7 +63,7 @@ def replace(path: Path, data: bytes) -> None:
 
 
 @contextlib.contextmanager
-def json_lines(file: str | None) -> Iterator[Callable[[Record], None]]:
+def json_lines(file: str | None, *, append: bool = False) -> Iterator[Callable[[Record], None]]:
     """A function that writes one object and flushes it, so that a crash keeps what came before."""
     if file is None:
         yield lambda _: None
@@ -74,12 +71,11 @@ def json_lines(file: str | None) -> Iterator[Callable[[Record], None]]:
     with contextlib.ExitStack() as stack:
         stream = sys.stdout
         if file != "-":
+            check_writable("--json", file)
             path = Path(file)
-            if path.suffix.lower() in (".mlir", ".mlirbc"):
-                raise UsageError(f"--json {file} would overwrite a module. Write --json - {file}")
             try:
                 path.parent.mkdir(parents=True, exist_ok=True)
-                stream = stack.enter_context(path.open("w", encoding="utf-8"))
+                stream = stack.enter_context(path.open("a" if append else "w", encoding="utf-8"))
             except OSError as error:
                 raise UsageError(f"cannot write {file}: {error.strerror}.") from None
 

@@ -3,9 +3,10 @@ from typing import Any
 
 import click
 
-from halo_core import _history, _record_files
+from halo_core import _history, _record_files, _shards
 from halo_core._cli import output, reporting
 from halo_core._errors import UsageError
+from halo_core._records import UNAVAILABLE
 from halo_core._reports.digest import distinct
 
 
@@ -17,7 +18,8 @@ def command(files: tuple[Path, ...], history: Path | None, **values: Any) -> Non
     """Make reports from saved records, merging any number of runs.
 
     FILES were written by --json, or are folders of such .jsonl files. With none, it takes the
-    latest run in the history. The page's trends come from FILES and from --history.
+    latest run in the history. The page's trends come from FILES and from --history. If a
+    shard or some of its jobs are missing, the exit status is 3.
     """
     gaps: list[str] = []
 
@@ -44,4 +46,9 @@ def command(files: tuple[Path, ...], history: Path | None, **values: Any) -> Non
             missed(f"{path} has no records.")
     if not (records := distinct(records)):
         raise UsageError("there are no records to report.")
+    lacking = list(_shards.gaps(records))
+    for text, _ in lacking:
+        missed(text)
     reports.publish(records, gaps, lambda: reporting.series_of(records, history))
+    if any(is_sharded for _, is_sharded in lacking):
+        raise click.exceptions.Exit(UNAVAILABLE)

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 import attrs
 
 from halo_core import _build
-from halo_core._compare.comparing import Comparer, Settings, Side
+from halo_core._compare.comparing import Settings, Side
+from halo_core._compare.pairs import Comparer
 from halo_core._errors import HaloError, Stopped, Unavailable, UsageError
 from halo_core._folders import data_folder
-from halo_core._iree import toolchains
 from halo_core._records import Record
 from halo_core._session import Session
 from halo_core._store import fingerprint
@@ -162,9 +162,7 @@ class Journal:
 
     def _content(self, name: str) -> object:
         """A local build may have been rebuilt since."""
-        toolchain, shop = self._session.find_toolchain(name), self._session.shop
-        runtime = [shop.store.digest(file) for file in toolchains.runtime_files(toolchain)]
-        return _build.compiler_digest(Desk(shop, name), toolchain), runtime
+        return _build.toolchain_digest(self._session.shop.store, self._session.find_toolchain(name))
 
     def discard(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)

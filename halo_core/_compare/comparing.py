@@ -1,29 +1,24 @@
-"""One comparison for each job: check both sides, time them, and explain a slowdown."""
+"""One comparison: judge both sides, time them, and explain a slowdown."""
 
-import contextlib
 import datetime
 import functools
 import math
 import random
-import re
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Executor
 from pathlib import Path
 
 import attrs
 
-from halo_core import _machine, _records, _runner
+from halo_core import _records
 from halo_core._attempt import Attempt
 from halo_core._compare import attribution, evidence, sequential, static
 from halo_core._errors import Failure, HaloError, Stopped, UsageError
 from halo_core._folders import data_folder
 from halo_core._iree import runtime, toolchains
-from halo_core._plan import Job
 from halo_core._records import Record
-from halo_core._session import Session
-from halo_core._values import clean_flags
 from halo_core._workshop import shown
 
 _REPETITIONS = 5
@@ -53,49 +48,24 @@ class Settings:
     explain: bool = True
     evidence: Path | None = None  # Where the bug report folders go; by default, the data folder.
 
+    @property
+    def goal(self) -> str:
+        return "compile" if self.compile_only else "check"
 
-def compare(session: Session, settings: Settings, emit: Callable[[Record], None]) -> None:
-    Comparer(session, settings).run(emit)
+    @property
+    def evidence_folder(self) -> Path:
+        return self.evidence or data_folder() / "slowdowns"
 
 
-class Comparer:
-    def __init__(self, session: Session, settings: Settings) -> None:
-        self._session = session
-        self._settings = settings
-        self._goal = "compile" if settings.compile_only else "check"
-        bases, heads = (self._jobs(side) for side in (settings.base, settings.head))
-        self.pairs = list(zip(bases, heads, strict=True))
+@attrs.frozen
+class Referee:
+    """Compares prepared attempts. It can be pickled, and so sent to a worker."""
 
-    def _jobs(self, side: Side) -> list[Job]:
-        session = self._session
-        if side.variant and session.options.variants:
-            raise UsageError("give --variant for both sides, or each side its own, but not both.")
-        jobs = session.plan(
-            runs=not self._settings.compile_only,
-            toolchain=session.find_toolchain(side.iree) if side.iree else None,
-            variants=[side.variant] if side.variant else None,
-        )
-        # Goldens have no say here: the base is the measure.
-        flags = clean_flags(side.flags)
-        return [attrs.evolve(job, flags=(*job.flags, *flags), goldens=()) for job in jobs]
+    settings: Settings
+    _iree: str | None  # The choice that a side without its own goes by.
+    _comparisons: int  # In the whole selection.
 
-    def run(self, emit: Callable[[Record], None]) -> None:
-        session = self._session
-        threads = session.options.jobs or _machine.cores()
-        with _runner.pool(session.shop, threads) as pool:
-            for start in range(0, len(self.pairs), 4 * threads):
-                jobs = [job for pair in self.pairs[start : start + 4 * threads] for job in pair]
-                attempts = [
-                    Attempt(job, self._goal, session.shop, session.registry) for job in jobs
-                ]
-                with contextlib.ExitStack() as desks:
-                    for attempt in attempts:
-                        desks.enter_context(attempt.desk)
-                    list(pool.map(Attempt.prepare, attempts))
-                    for base, head in zip(attempts[::2], attempts[1::2], strict=True):
-                        emit(self._compare(base, head, pool))
-
-    def _compare(self, base: Attempt, head: Attempt, pool: Executor) -> Record:
+    def compare(self, base: Attempt, head: Attempt, pool: Executor) -> Record:
         old, new = base.record(), head.record()
         record: Record = {
             "format": _records.FORMAT,
@@ -106,15 +76,15 @@ class Comparer:
             "interval": None,
             "dispatches": [],
             "unexplained_ms": None,
-            "threshold": self._settings.threshold,
+            "threshold": self.settings.threshold,
             "outcome": "pass",
             "message": "",
-            "base": _side(old, self._settings.base, self._session.options.iree),
-            "head": _side(new, self._settings.head, self._session.options.iree),
+            "base": _side(old, self.settings.base, self._iree),
+            "head": _side(new, self.settings.head, self._iree),
         }
         try:
             record |= _obstacle(old, new) or self._decide(base, head, record)
-            if record["verdict"] == "slower" and self._settings.explain:
+            if record["verdict"] == "slower" and self.settings.explain:
                 self._explain(base, head, record, pool)
         except (HaloError, OSError) as error:
             if record["verdict"] == "slower" and not isinstance(error, Stopped):
@@ -123,7 +93,7 @@ class Comparer:
                 cause = "usage" if isinstance(error, UsageError) else "environment"
                 record |= {"outcome": "error", "cause": cause, "message": str(error)}
         finally:
-            self._session.shop.observer.idle(head.job.label)
+            head.desk.shop.observer.idle(head.job.label)
         record["warnings"] = [
             f"{name}: {text}"
             for name, a in (("base", base), ("head", head))
@@ -133,7 +103,7 @@ class Comparer:
         return plain
 
     def _decide(self, base: Attempt, head: Attempt, record: Record) -> Record:
-        settings = self._settings
+        settings = self.settings
         if not settings.always_measure and _identity(base) == _identity(head):
             message = "the binaries and the runtime are identical."
             return {"verdict": "same", "ratio": 1.0, "interval": [1.0, 1.0], "message": message}
@@ -151,7 +121,7 @@ class Comparer:
                     launch_head,
                     threshold=settings.threshold,
                     # Shared out, so that one false alarm among all the jobs is as rare as for one.
-                    error_rate=sequential.ERROR_RATE / len(self.pairs),
+                    error_rate=sequential.ERROR_RATE / self._comparisons,
                     time_is_up=lambda: time.monotonic() > end,
                     chance=random.Random(),
                 )
@@ -182,9 +152,8 @@ class Comparer:
         ]
         loss = record["base"]["latency_ms"] * (record["ratio"] - 1)
         record["unexplained_ms"] = loss - sum(row.loss_ms for row in rows)
-        name = re.sub(r"[^\w@.-]+", "-", head.job.label).lstrip(".-")[-150:]
         stamp = datetime.datetime.now(datetime.UTC).strftime("%Y%m%dT%H%M%S.%f")
-        folder = (self._settings.evidence or data_folder() / "slowdowns") / f"{name}-{stamp}"
+        folder = self.settings.evidence_folder / f"{head.job.file_name}-{stamp}"
         evidence.write(folder, record, rows)
         record["folder"] = str(folder)
 

@@ -1,0 +1,205 @@
+"""A connection to a cluster, as a session uses it: for places, and to run jobs."""
+
+import collections
+import contextlib
+import functools
+import logging
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+import attrs
+import distributed
+
+from halo_core import _build, _hardware, _ingredients, _sources, _timing
+from halo_core._attempt import Attempt
+from halo_core._cluster import launch, terms
+from halo_core._cluster.dispatch import Dispatcher, Flight, Pool
+from halo_core._cluster.packing import Packer
+from halo_core._cluster.roster import Roster
+from halo_core._errors import HaloError, Unavailable, UsageError
+from halo_core._folders import data_folder
+from halo_core._iree import toolchains
+from halo_core._options import Options, second_cache
+from halo_core._plan import Job
+from halo_core._records import Record
+from halo_core._registry import Registry
+from halo_core._toolchain import Toolchain
+from halo_core._workshop import Workshop
+
+Warn = Callable[[str], None]
+# Gets the jobs behind one record, and that record, an error, or None if there was nothing to send.
+Take = Callable[[Sequence[Job], Record | HaloError | None], None]
+
+_CONNECT_TIME = 10
+
+
+@contextlib.contextmanager
+def connect(
+    options: Options,
+    shop: Workshop,
+    registry: Registry,
+    used: Mapping[Toolchain, str | None],
+    warn: Warn,
+) -> Iterator["Cluster"]:
+    """`used` has each toolchain, with the choice that named it."""
+    assert options.cluster is not None
+    count = launch.local_count(options.cluster)
+    plugin_files = {p.module: Path(p.name) for p in registry.plugins if p.version is None}
+    packer = Packer(shop, plugin_files)
+    lender = second_cache(options)
+    agreed = terms.Terms(
+        run=f"halo-{uuid.uuid4().hex[:16]}",
+        options=Options(
+            timeout=options.timeout,
+            launches=options.launches or _timing.LAUNCHES,
+            offline=options.offline,
+            mirrors=options.mirrors,
+            # A folder of this machine's would mean nothing elsewhere.
+            second_cache=lender if count or "://" in (lender or "") else None,
+        ),
+        plugins=terms.describe(registry.plugins),
+        plugin_files=plugin_files,
+        files=packer.files(path for name in plugin_files for path in _sources.own_sources(name)),
+        devices=registry.devices,
+        toolchains=[
+            terms.Wanted(
+                toolchain,
+                _build.toolchain_digest(shop.store, toolchain),
+                terms.platform(),
+                choice if choice and toolchains.is_release(choice) else None,
+            )
+            for toolchain, choice in used.items()
+        ],
+        data_folder=data_folder(),
+        is_local=count is not None,
+    )
+    with contextlib.ExitStack() as stack:
+        # What goes wrong reaches the user in the records.
+        stack.enter_context(distributed.utils.silence_logging_cmgr(logging.CRITICAL))
+        if count:
+            client = stack.enter_context(launch.local(count, options, shop.supervisor))
+        else:
+            client = stack.enter_context(_client(options))
+        roster = stack.enter_context(Roster(client, agreed, packer.paths, shop.observer, warn))
+        if not roster.offers:
+            none = [f"{options.cluster} has no workers. Start one with `halo worker`."]
+            raise Unavailable("\n".join(roster.refusals or none))
+        for refusal in roster.refusals:
+            warn(refusal)
+        yield Cluster(client, agreed, roster, packer, shop, registry, options.sku, warn)
+
+
+def _client(options: Options) -> Any:
+    address, security = launch.secured(options.cluster or "", options)
+    try:
+        return distributed.Client(
+            address,
+            security=security,
+            timeout=min(_CONNECT_TIME, options.timeout),
+            set_as_default=False,
+        )
+    except (OSError, RuntimeError, distributed.comm.core.FatalCommClosedError) as error:
+        raise launch.unreachable(address, error) from None
+
+
+def _no_cards(driver: str) -> NoReturn:
+    raise Unavailable(f"no worker has a {driver} device.")
+
+
+@attrs.define(slots=False)
+class Cluster:
+    _client: Any
+    _terms: terms.Terms
+    _roster: Roster
+    _packer: Packer
+    _shop: Workshop
+    _registry: Registry
+    _sku: str | None
+    _warn: Warn
+    _pools: dict[_hardware.Place, Pool] = attrs.field(init=False, factory=dict)
+
+    @functools.cached_property
+    def _offers(self) -> Sequence[terms.Offer]:
+        """Those at the start, so that the same choice always gives the same place."""
+        return list(self._roster.offers.values())
+
+    def place(self, choice: str, *, runs: bool, sku: str | None) -> _hardware.Place:
+        """One SKU serves each device for the whole run, so that its times can be compared.
+
+        `sku` is a case's own: it is preferred and, as on one machine, taken for granted.
+        """
+        choice, devices = choice.strip(), self._terms.devices
+        here = _hardware.resolve(choice, devices, _no_cards, runs=False, sku=self._sku or sku)
+        if choice not in _hardware.choices(devices):
+            raise UsageError(f"on a cluster, workers pick the card: {choice} cannot have a number.")
+        if not runs and not here.problem:
+            return here
+        every = [place for offer in self._offers for place in offer.places[choice]]
+        by_pool = {(p.device.name, p.card.sku): p for p in every if p.card}
+        slots = collections.Counter((p.device.name, p.card.sku) for p in every if p.card)
+        fitting = [pool for pool in sorted(slots) if self._sku in (None, pool[1])]
+        if not fitting:
+            self._warn(problem := self._lack(choice))  # Now, and not after the other jobs.
+            return attrs.evolve(here, problem=problem)
+        pool = max(fitting, key=lambda pool: (pool[1] == sku, slots[pool]))
+        if others := [other[1] for other in fitting if other != pool and pool[1] != sku]:
+            self._warn(f"{choice} runs on {pool[1]}; --sku picks {' or '.join(others)} instead.")
+        place = _hardware.placed(devices[pool[0]], by_pool[pool].card, self._sku or sku)
+        self._pools[place] = pool
+        return place
+
+    def _lack(self, choice: str) -> str:
+        every = (p for offer in self._offers for places in offer.places.values() for p in places)
+        known = sorted({f"{p.device.name} ({p.card.sku})" for p in every if p.card})
+        wanted = f"{choice} ({self._sku})" if self._sku else choice
+        return f"no worker has the device {wanted}. The workers have {', '.join(known)}."
+
+    def run(self, jobs: Sequence[Job], goal: str, emit: Callable[[Record], None]) -> None:
+        shop, registry = self._shop, self._registry
+        identities: dict[int, str] = {}
+
+        def take(flown: Sequence[Job], result: Record | HaloError | None) -> None:
+            (job,) = flown
+            if not isinstance(result, dict):
+                attempt = Attempt(job, goal, shop, registry)
+                attempt.abandon(result)
+                result = attempt.record()
+            emit(result | {"job": identities.get(id(job)), "plugins": registry.versions})
+
+        for job in jobs:
+            if not job.skip and not job.place.problem:
+                with contextlib.suppress(HaloError, OSError):  # Sending it reports the cause.
+                    identities[id(job)] = _ingredients.identity(job, goal, shop, registry)
+        self.dispatch("attempt", [(job,) for job in jobs], goal, take)
+
+    def dispatch(
+        self,
+        method: str,
+        work: Sequence[Sequence[Job]],
+        goal: str,
+        take: Take,
+        folders: Sequence[Path] = (),
+        **arguments: object,
+    ) -> None:
+        """Have `_guest.Guest.METHOD` make one record of each group of jobs, on one card."""
+        flights = []
+        for jobs in work:
+            if all(job.skip for job in jobs) or jobs[0].place.problem:
+                take(jobs, None)
+            else:
+                runs = jobs[0].reach(goal) != "compile"
+                flights.append(Flight(jobs, self._pools[jobs[0].place] if runs else ()))
+        Dispatcher(
+            self._client,
+            self._terms,
+            self._roster,
+            self._packer,
+            self._shop.supervisor,
+            method,
+            goal,
+            arguments,
+            [self._terms.data_folder, *folders],
+            take,
+        ).run(flights)

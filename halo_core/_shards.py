@@ -1,0 +1,88 @@
+"""Splitting a selection between machines, and telling afterwards whether all of it ran."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from halo_core._errors import UsageError
+from halo_core._plan import Job
+from halo_core._records import Record
+from halo_core._store import fingerprint
+
+_MOST_SHARDS = 10_000
+_MOST_NAMED = 10
+
+
+def parse(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", text)
+    if not found or not 1 <= int(found[1]) <= int(found[2]) <= _MOST_SHARDS:
+        raise UsageError(f"--shard takes I/N, from 1/N to N/N with N up to 10,000, not {text!r}.")
+    return int(found[1]), int(found[2])
+
+
+def split(jobs: Sequence[Job], shard: str | None, *traits: object) -> tuple[list[int], Record]:
+    """The positions of a shard's jobs, and the keys that place its records in the selection.
+
+    `traits` are what else all the shards must agree on.
+    """
+    labels = sorted({job.label for job in jobs})
+    whole = fingerprint(labels, jobs[0].toolchain.version, jobs[0].flags, traits)[:16]
+    stamp: Record = {"selection": {"id": whole, "jobs": len(labels)}}
+    if shard is None:
+        return list(range(len(jobs))), stamp
+    index, count = parse(shard)
+    groups = _groups(jobs)
+    shards: list[list[str]] = [[] for _ in range(count)]
+    for name in sorted(groups):
+        shards[int(name, 16) % count].append(name)
+    for names in shards:  # An empty shard would fail its CI job, for having run nothing.
+        if not names and len(fullest := max(shards, key=len)) > 1:
+            names.append(fullest.pop())
+    chosen = sorted(number for name in shards[index - 1] for number in groups[name])
+    if not chosen:
+        raise UsageError(f"shard {index}/{count} is empty: the jobs make {len(groups)} group(s).")
+    return chosen, {**stamp, "shard": f"{index}/{count}"}
+
+
+def _groups(jobs: Sequence[Job]) -> dict[str, list[int]]:
+    """The jobs that may share a compile, under a hash that no path, SKU or order has a part in."""
+    leaders = list(range(len(jobs)))
+
+    def leader(number: int) -> int:
+        while leaders[number] != number:
+            leaders[number] = leaders[leaders[number]]
+            number = leaders[number]
+        return number
+
+    first: dict[str, int] = {}
+    for number, job in enumerate(jobs):
+        for module in job.case.modules:
+            target = job.place.device.compile_flags if module.device_flags else ()
+            leaders[leader(number)] = leader(first.setdefault(f"{module.source} {target}", number))
+    members: dict[int, list[int]] = {}
+    for number in range(len(jobs)):
+        members.setdefault(leader(number), []).append(number)
+    return {
+        fingerprint(min((jobs[n].case.name, jobs[n].place.device.name) for n in group)): group
+        for group in members.values()
+    }
+
+
+def gaps(records: Sequence[Record]) -> Iterator[tuple[str, bool]]:
+    """What each selection among the records lacks, and whether it was run in shards."""
+    selections: dict[str, list[Record]] = {}
+    for record in records:
+        if "selection" in record:
+            selections.setdefault(record["selection"]["id"], []).append(record)
+    for found in selections.values():
+        total = found[0]["selection"]["jobs"]
+        done = len({(r["case"], r.get("device"), r.get("variant")) for r in found})
+        if done >= total:
+            continue
+        seen = {r["shard"] for r in found if "shard" in r}
+        counts = sorted({int(n[1]) for text in seen if (n := re.search(r"/(\d{1,5})$", text))})
+        absent = [s for n in counts for i in range(1, n + 1) if (s := f"{i}/{n}") not in seen]
+        cause = "A run was cut short; --resume finishes it."
+        if absent:
+            more = ", ..." if len(absent) > _MOST_NAMED else ""
+            cause = f"Missing: shard {', '.join(absent[:_MOST_NAMED])}{more}."
+        yield f"{total - done} of a selection's {total} jobs have no record. {cause}", bool(seen)
