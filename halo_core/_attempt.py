@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import errno
 import importlib
 import shutil
 import threading
@@ -27,6 +28,10 @@ if TYPE_CHECKING:
     from halo_core._judge import Array, Reference
 
 _MESSAGE_LIMIT = 2000
+_ADVICE = {
+    errno.ENOSPC: ". Try `halo cache prune`, or another HALO_CACHE_DIR or TMPDIR.",
+    errno.EROFS: ". halo writes to its cache; give one that is read-only as --second-cache.",
+}
 
 # Sees a job's results before they are judged.
 Inspector = Callable[[list["Array"]], None]
@@ -214,7 +219,8 @@ class Attempt:
         except HaloError as error:
             self.error = error.with_traceback(None)
         except (OSError, MemoryError) as error:
-            self.error = Unavailable(f"{type(error).__name__}: {error}")
+            advice = _ADVICE.get(getattr(error, "errno", None) or 0, "")
+            self.error = Unavailable(f"{type(error).__name__}: {error}{advice}")
         except Exception as error:
             self.error = Unavailable(f"halo or a plugin has a fault: {describe(error)}")
         finally:

@@ -23,7 +23,7 @@ from halo_core._errors import Failure, HaloError, Killed, Unavailable
 from halo_core._iree import cards, toolchains
 from halo_core._options import workshop
 from halo_core._plan import Job
-from halo_core._process import Argv, Finished, Supervisor
+from halo_core._process import Finished, Supervisor
 from halo_core._records import Record
 from halo_core._store import Build, Entry, fingerprint
 from halo_core._toolchain import Toolchain
@@ -93,9 +93,9 @@ class _Relay(Observer):
 class _Witness(Supervisor):
     killed: Killed | None = None
 
-    def run(self, argv: Argv, cwd: Path | None = None, name: str = "") -> Finished:
+    def run(self, *arguments: Any, **options: Any) -> Finished:
         try:
-            return super().run(argv, cwd, name)
+            return super().run(*arguments, **options)
         except Killed as error:
             self.killed = error
             raise

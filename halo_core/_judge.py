@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from halo_core._errors import UsageError, nearest
+from halo_core._errors import Unavailable, UsageError, nearest
 from halo_core._iree.runtime import Written
 from halo_core._results import Check, Finding, Output
 from halo_core._tensors import Raw, read_raw
@@ -44,7 +44,10 @@ class Verdict:
 def read_result(written: Written) -> Array:
     if written.type:
         return read_raw(written.path, written.type)
-    return np.asarray(np.load(written.path, mmap_mode="r"))
+    try:
+        return np.asarray(np.load(written.path, mmap_mode="r"))
+    except (ValueError, EOFError):
+        raise Unavailable(f"{written.path} is cut short: its disk may be full.") from None
 
 
 def read_reference(raw: Raw) -> Reference:

@@ -9,7 +9,7 @@ from typing import Any
 
 import attrs
 
-from halo_core import _sources, _urls
+from halo_core import _sources, _urls, _xz
 from halo_core._artifacts import Artifact, File, Generated, Url
 from halo_core._errors import Unavailable, UsageError, nearest
 from halo_core._results import Download
@@ -54,12 +54,15 @@ def _unpacked(desk: Desk, packed: Local) -> Local:
     def unpack(folder: Path) -> None:
         import lzma
 
+        too_large = UsageError(f"{packed.name} unpacks to more than the limit of 2 GiB.")
+        if _xz.stated_size(packed.path) > UNPACKED_LIMIT:
+            raise too_large
         try:
             with lzma.open(packed.path) as source, (folder / file).open("wb") as out:
                 while chunk := source.read(1 << 20):
                     desk.shop.supervisor.check()
                     if out.tell() + len(chunk) > UNPACKED_LIMIT:
-                        raise UsageError(f"{packed.name} unpacks to more than the limit of 2 GiB.")
+                        raise too_large
                     out.write(chunk)
         except (lzma.LZMAError, EOFError) as error:
             raise UsageError(f"{packed.name} is not a whole xz file: {error}.") from None

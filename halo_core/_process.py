@@ -102,11 +102,13 @@ class Supervisor:
         if time.monotonic() > self._end:
             raise Stopped(f"the run reached its --deadline of {self._deadline:g} s.")
 
-    def run(self, argv: Argv, cwd: Path | None = None, name: str = "") -> Finished:
+    def run(
+        self, argv: Argv, cwd: Path | None = None, name: str = "", *, reads_stdout: bool = True
+    ) -> Finished:
         """Run a tool to its end. One that outlasts the timeout is a `Failure`."""
         self.check()
         start, name = time.monotonic(), name or Path(argv[0]).name
-        stdout, stderr = _Capture(_STDOUT_KEPT), _Capture(_STDERR_KEPT)
+        stdout, stderr = _Capture(_STDOUT_KEPT if reads_stdout else 0), _Capture(_STDERR_KEPT)
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         with spawn(argv, cwd=cwd, **pipes) as child, selectors.DefaultSelector() as selector:
             assert child.stdout and child.stderr

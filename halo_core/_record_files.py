@@ -120,7 +120,7 @@ def read(paths: Iterable[Path], warn: Warn) -> list[Record]:
         shape = _COMPARISON if is_comparison(record) else _JOB
         if place := next(_misfits(record, shape, ""), None):
             raise _Misfit(f"{place.lstrip('.')} is missing or has the wrong type")
-        records.append(record if is_comparison(record) else {**_defaults(), **record})
+        records.append(record if is_comparison(record) else record | _defaults() | record)
 
     for path in paths:
         scan(path, take, warn)

@@ -9,7 +9,7 @@ import attrs
 from halo_core._artifacts import Tensor, Value
 from halo_core._errors import UsageError
 from halo_core._iree.runtime import file_value
-from halo_core._materialise import Local, local_in, materialise
+from halo_core._materialise import UNPACKED_LIMIT, Local, local_in, materialise
 from halo_core._store import make_key
 from halo_core._types import TensorType
 from halo_core._workshop import Desk
@@ -108,6 +108,9 @@ def _convert(local: Local, folder: Path) -> dict[str, Any]:
         if local.path.suffix.lower() == ".npy":
             array = np.lib.format.open_memmap(local.path, "r")
         else:
+            with zipfile.ZipFile(local.path) as archive:
+                if sum(member.file_size for member in archive.infolist()) > UNPACKED_LIMIT:
+                    raise ValueError("it unpacks to more than the limit of 2 GiB.")
             with np.load(local.path) as sample:
                 shape, index, array = sample["shape"], sample["index"], sample["values"]
             if index.shape != array.shape or not 0 <= index.min() <= index.max() < shape.prod():

@@ -1,8 +1,12 @@
 """A loopback HTTP server that can misbehave on cue."""
 
 import contextlib
+import functools
 import hashlib
 import http.server
+import os
+import socket
+import struct
 import threading
 
 
@@ -37,7 +41,10 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             headers["Content-Range"] = f"bytes {first}-{len(body) - 1}/{len(body)}"
             body, status = body[first:], 206
         self._head(status, {**headers, "Content-Length": len(body)})
-        self.wfile.write(body[: len(body) // 2] if fault in ("cut", "stall") else body)
+        self.wfile.write(body[: len(body) // 2] if fault in ("cut", "stall", "reset") else body)
+        if fault == "reset":
+            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            os.close(self.connection.detach())
         if fault == "stall":
             server.closing.wait()
         return None
@@ -60,4 +67,16 @@ def serving(content):
             yield server
         finally:
             server.closing.set()
+            server.shutdown()
+
+
+@contextlib.contextmanager
+def serving_folder(folder):
+    """Gives the URL at which Python's own static server has `folder`."""
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
             server.shutdown()

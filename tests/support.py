@@ -86,9 +86,9 @@ class Run:
         return next(step for step in self.record["steps"] if step["name"] == name)
 
 
-def halo(*arguments, status=0, records=True, **environment):
+def halo(*arguments, status=0, records=True, under=(), **environment):
     """Run halo in the current folder; `records` adds `--json -`. No run may show a traceback."""
-    argv = [*HALO, *map(str, arguments), *(["--json", "-"] if records else [])]
+    argv = [*under, *HALO, *map(str, arguments), *(["--json", "-"] if records else [])]
     done = subprocess.run(argv, capture_output=True, text=True, env={**os.environ, **environment})
     assert "Traceback" not in done.stderr, done.stderr
     assert "has a fault" not in done.stderr, done.stderr

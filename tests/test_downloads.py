@@ -51,7 +51,7 @@ def test_downloaded_weights_keep_the_ending_that_iree_knows_them_by(server):
 
 
 def test_a_cut_download_is_resumed_and_trouble_is_retried(server, cache):
-    server.faults = [503, "cut", 429, "cut"]
+    server.faults = [503, "cut", 429, "reset"]
     fetch(f"{server.url}/a.mlir")
     assert stored(cache) == [CONTENT]
     assert server.requests[2]["Range"] == f"bytes={len(CONTENT) // 2}-"

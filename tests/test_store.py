@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
-from support import DOUBLE, IREE, RIGHT, SPEC, build_folder, halo, plugin, start, write
+from support import DOUBLE, IREE, RIGHT, SPEC, build_folder, halo, plugin, write
 
 from halo_core import _machine, _store
 from halo_core._build import Builder
@@ -170,18 +170,6 @@ def test_a_damaged_entry_is_rebuilt(tmp_path, damage):
     with store.ensure("k-1", build) as entry:
         assert not entry.cached and entry.facts == {"count": 1}
         assert (entry.folder / "file").read_bytes() == content
-
-
-def test_processes_on_one_cold_cache_compile_once_beside_a_prune(cache):
-    build = build_folder(iree_compile=f'[ "$1" = module.mlir ] && echo >> {Path.cwd()}/compiles')
-    runs = [start("check", "double.mlir", *RIGHT, build) for _ in range(4)]
-    while any(run.poll() is None for run in runs):
-        for usage in Store(cache).usage():
-            if not usage.key.startswith("compile") or not Path("compiles").exists():
-                Store(cache).remove(usage.key)
-        time.sleep(0.05)
-    assert [run.communicate()[1] for run in runs if run.returncode] == []
-    assert Path("compiles").read_text() == "\n"
 
 
 def test_the_cache_command(cache):

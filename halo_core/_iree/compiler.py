@@ -71,7 +71,7 @@ def compile_in(
 
 def invoke(supervisor: Supervisor, argv: Sequence[str], folder: Path) -> Finished:
     """Run the compiler, and sort its failures from the user's and the machine's."""
-    done = supervisor.run(argv, folder)
+    done = supervisor.run(argv, folder, reads_stdout=False)
     log, has_spec = done.stderr.strip(), any(map(iree_flags.names_spec, argv))
     if "No space left on device" in log:
         raise Unavailable("the disk filled up while compiling. Try `halo cache prune`.")

@@ -70,7 +70,7 @@ def _safetensors(path: Path, name: str) -> list[Held]:
         with path.open("rb") as file:
             length = int.from_bytes(file.read(8), "little")
             if length > _HEADER_LIMIT:
-                raise ValueError("it has no header")
+                raise ValueError("it has no header within the limit of 100 MiB")
             pairs = json.loads(file.read(length), object_pairs_hook=list)
         found = []
         for key, fields in ((key, dict(rest)) for key, rest in pairs if key != "__metadata__"):

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import sys
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -31,6 +32,7 @@ _MISFIT = re.compile(
 )
 _NO_DEVICE = re.compile(r"creating (driver for device|device|default device)|INCOMPATIBLE; HAL dev")
 _DISK = re.compile(r"out of disk space|No space left|(failed|unable) to open file")
+_FULL_DISK = 1 << 20
 _MILLISECONDS = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "s": 1e3}
 
 # A child's peak memory starts at its parent's, so a small process stands between halo and the tool.
@@ -161,7 +163,10 @@ def run(
     for index, result in enumerate(ran.results):
         size = result.path.stat().st_size if result.path.exists() else None
         if size is None or (size != result.type.nbytes if result.type else size == 0):
-            raise Failure(f"{RUN} reported success but did not write all of result {index}.")
+            text = f"{RUN} reported success but did not write all of result {index}."
+            if size or shutil.disk_usage(folder).free < _FULL_DISK:  # It ignores a failed flush.
+                raise Unavailable(f"{text} The disk with {folder.parent} may be full.")
+            raise Failure(text)
     return ran
 
 
