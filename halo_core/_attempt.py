@@ -17,7 +17,7 @@ from halo_core._folders import data_folder
 from halo_core._iree import runtime
 from halo_core._plan import Job
 from halo_core._registry import Registry, describe
-from halo_core._results import Metric, Result
+from halo_core._results import Metric, Result, validate_checks
 from halo_core._timing import Timer
 from halo_core._urls import redact
 from halo_core._values import STAGES
@@ -88,6 +88,7 @@ class Attempt:
         workload = self.workload = Workload(self.job, self.desk)
         self._identity = _ingredients.identity(self.job, self._goal, self.desk.shop, self._registry)
         if self._wants("run"):
+            validate_checks(self.job.case, self._registry.checks)
             workload.check_runtime_flags()
         workload.fetch_sources()
         if self._goal != "compile":
@@ -123,7 +124,6 @@ class Attempt:
         self._stage = "check"
         from halo_core import _judge
 
-        _judge.validate(job.case, self._registry.checks)
         results = [_judge.read_result(written) for written in ran.results]
         references = [_judge.read_reference(raw) if raw else None for raw in workload.expected]
         if inspect:

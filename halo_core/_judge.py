@@ -1,22 +1,20 @@
 """Holding results against their references. halo never leaves this to `iree-run-module`."""
 
-import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
 import numpy as np
 
-from halo_core._errors import Unavailable, UsageError, nearest
+from halo_core._errors import Unavailable, UsageError
 from halo_core._iree.runtime import Written
-from halo_core._results import Check, Finding, Output
+from halo_core._results import FINITE, Check, Finding, Output
 from halo_core._tensors import Raw, read_raw
 from halo_core._types import ELEMENTS, TensorType
 from halo_core._values import Case, Checks
 
 Array = np.ndarray[Any, Any]
 
-_FINITE = "finite"
 _CHUNK = 1 << 20
 
 
@@ -62,24 +60,6 @@ def checks_for(case: Case, output: int) -> Checks:
     return chosen or {"allclose": {}}
 
 
-def validate(case: Case, known: Mapping[str, Check]) -> None:
-    """Refuse an unknown check or option, and checks that have nothing to compare with."""
-    for table in [case.checks] if isinstance(case.checks, Mapping) else case.checks:
-        for name, options in table.items():
-            if name not in known:
-                raise UsageError(f"there is no check {name!r}.{nearest(name, known)}")
-            if name != _FINITE and all(value is None for value in case.expected):
-                raise UsageError(f"the check {name} needs an expected output, and there is none.")
-            signature = inspect.signature(known[name].judge)
-            try:
-                signature.bind_partial(None, **options)
-                signature.bind(None, **options)
-            except TypeError as error:
-                names = list(signature.parameters)[1:]
-                wrong = next((option for option in options if option not in names), "")
-                raise UsageError(f"the check {name}: {error}.{nearest(wrong, names)}") from None
-
-
 def judge(
     case: Case,
     results: Sequence[Array],
@@ -93,12 +73,12 @@ def judge(
         reference = references[number] if references else None
         if reference:
             result = _as_comparable(number, result, reference)
-        findings = {_FINITE: _finite(result, reference)}
+        findings = {FINITE: _finite(result, reference)}
         pair = None
-        if reference and findings[_FINITE].passed:
+        if reference and findings[FINITE].passed:
             pair = _pair(result, reference)
             checks = checks_for(case, number)
-            if compared := {name: checks[name] for name in checks if name != _FINITE}:
+            if compared := {name: checks[name] for name in checks if name != FINITE}:
                 findings = _apply(compared, known, pair)
             zeros = attrs.evolve(pair, actual=np.zeros_like(pair.actual))
             if all(finding.passed for finding in _apply(compared, known, zeros).values()):

@@ -39,7 +39,7 @@ _JOB = {
     **dict.fromkeys(("time?", "run?", "goal?", "log?", "cause?"), str),
     **{key: [str] for key in ("warnings?", "flags?", "labels?", "command?")},
 }
-_SIDE = ({"label?": _TEXT, "latency_ms?": _FIGURE}, None)
+_SIDE = ({"label?": _TEXT, "latency_ms?": _FIGURE, "metrics?": _JOB["metrics?"]}, None)
 _COMPARISON = {
     **_PART,
     "case": str,

@@ -1,15 +1,19 @@
 """What halo hands to a plugin's code while a job runs, and what that code gives back."""
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import attrs
 
+from halo_core._errors import UsageError, nearest
 from halo_core._values import Case, Device
 
 if TYPE_CHECKING:
     import numpy as np
+
+FINITE = "finite"  # The one check that needs no reference.
 
 
 @attrs.frozen(eq=False, kw_only=True)
@@ -97,3 +101,21 @@ class Fetcher:
     scheme: str
     locate: Callable[[str], Download | Path]
     needs_network: bool = attrs.field(default=True, kw_only=True)
+
+
+def validate_checks(case: Case, known: Mapping[str, Check]) -> None:
+    """Refuse an unknown check or option, and checks that have nothing to compare with."""
+    for table in [case.checks] if isinstance(case.checks, Mapping) else case.checks:
+        for name, options in table.items():
+            if name not in known:
+                raise UsageError(f"there is no check {name!r}.{nearest(name, known)}")
+            if name != FINITE and all(value is None for value in case.expected):
+                raise UsageError(f"the check {name} needs an expected output, and there is none.")
+            signature = inspect.signature(known[name].judge)
+            try:
+                signature.bind_partial(None, **options)
+                signature.bind(None, **options)
+            except TypeError as error:
+                names = list(signature.parameters)[1:]
+                wrong = next((option for option in options if option not in names), "")
+                raise UsageError(f"the check {name}: {error}.{nearest(wrong, names)}") from None

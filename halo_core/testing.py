@@ -12,6 +12,7 @@ from halo_core import _attempt, _errors, _judge, _session, _sources, _tensors, _
 from halo_core._artifacts import File, Generated, Url
 from halo_core._ingredients import artifacts
 from halo_core._options import Options
+from halo_core._results import validate_checks
 from halo_core._values import Case
 
 __all__ = ["accepts", "case", "conform", "outputs", "reject_wrong_outputs"]
@@ -114,7 +115,7 @@ def _conform(session: _session.Session, case: Case) -> None:
             assert artifact.path.is_file(), f"{case.name}: {artifact.path} does not exist"
         elif isinstance(artifact, Generated):
             _sources.locate(artifact.function.partition(":")[0])
-    _judge.validate(case, session.registry.checks)
+    validate_checks(case, session.registry.checks)
     if not any(isinstance(artifact, Url) for artifact in artifacts(case.expected)):
         warnings = _verdict(session, case, None).warnings if case.expected else []
         assert not warnings, f"{case.name}: {warnings[0]}"

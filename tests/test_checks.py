@@ -11,6 +11,7 @@ from support import RIGHT, halo, plugin, write
 
 from halo_core import Case, File, Module, UsageError, _judge
 from halo_core._builtin.checks import halo_checks
+from halo_core._results import validate_checks
 
 KNOWN = {check.name: check for check in halo_checks()}
 EVERY_CHECK = [
@@ -23,7 +24,7 @@ EVERY_CHECK = [
 
 def judge(checks, actual, expected, **sample):
     case = Case("t.t", [Module(File("x"))], expected=["1"], checks=checks)
-    _judge.validate(case, KNOWN)
+    validate_checks(case, KNOWN)
     expected = np.asarray(expected)
     reference = _judge.Reference(expected, **(sample or {"shape": expected.shape}))
     return _judge.judge(case, [np.asarray(actual)], [reference], KNOWN)

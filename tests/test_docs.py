@@ -1,13 +1,15 @@
 """The docs' code runs, and their links lead somewhere."""
 
+import json
 import re
 import shlex
 import subprocess
 import sys
 from pathlib import Path
 
+import distributed
 import pytest
-from support import HALO, write
+from support import HALO, RIGHT, write
 
 from halo_core._expectations import load
 
@@ -44,6 +46,22 @@ def test_the_plugin_pages():
 @pytest.mark.export
 def test_the_tutorial():
     assert re.search(r"mine.block@mini +cpu +pass +relative_rms", follow("tutorial.md"))
+
+
+def test_the_slurm_script(monkeypatch):
+    (script,) = blocks("cluster.md", "python")
+    write("slurm.py", script)
+    keys = distributed.Security.temporary()
+    write("lab.pem", keys.tls_ca_file), write("lab.key", keys.tls_client_key)
+    write("bin/sbatch", '#!/bin/sh\ncp "$1" job$$\nsetsid bash job$$ >log$$ 2>&1 &\necho $!').chmod(
+        0o755
+    )
+    write("bin/scancel", '#!/bin/sh\nkill -9 -"$1"\nexit 0').chmod(0o755)
+    monkeypatch.setenv("PATH", str(Path("bin").absolute()), prepend=":")
+    argv = [sys.executable, "slurm.py", "lo", "check", "double.mlir", *RIGHT, "--json=-"]
+    done = subprocess.run(argv, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["machine"]["worker"].startswith("SLURMCluster-")
 
 
 def test_the_example_xfail():

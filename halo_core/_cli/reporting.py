@@ -13,7 +13,7 @@ from halo_core._cli import options, output
 from halo_core._errors import UsageError
 from halo_core._record_files import Warn, is_comparison, scan
 from halo_core._records import Record
-from halo_core._reports import corpus, figures, table
+from halo_core._reports import comparisons, corpus, figures, table
 from halo_core._reports.digest import Digest, digest
 
 if TYPE_CHECKING:
@@ -133,7 +133,7 @@ def _show(found: Digest, *, to_stderr: bool) -> None:
     parts = [table.table(found.singles, output.paint)] if found.singles else []
     parts += map(corpus.text, found.corpora)
     if found.comparisons:
-        parts.append(table.comparisons(found.comparisons, output.paint))
+        parts.append(comparisons.table(found.comparisons, output.paint, labelled=True))
     if parts:
         click.echo("\n\n".join(parts), err=to_stderr)
     in_corpora = [job for job in found.unexpected if corpus.name(job)]

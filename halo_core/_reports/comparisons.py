@@ -14,6 +14,7 @@ _MOST_DISPATCHES = 10
 _OUTLIERS = 5
 _BINS = 8
 _BAR = 40
+_SIDES = ("base", "head")
 _STATIC = ("dispatches", "binary_size", "transient_memory")
 _RESOURCES = ("vgprs", "sgprs", "vgpr_spills", "sgpr_spills", "shared_memory")
 
@@ -22,7 +23,17 @@ def _change(old: str, new: str) -> str:
     return old if old == new else f"{old or '-'} -> {new or '-'}"
 
 
-def table(records: Sequence[Record], paint: Paint = str) -> str:
+def table(records: Sequence[Record], paint: Paint = str, *, labelled: bool = False) -> str:
+    """`labelled` names the sides in each row, for records of several runs."""
+
+    def time(record: Record, side: str) -> str:
+        if labelled:
+            return figures.side(record, side)
+        return figures.quantity(record[side]["latency_ms"], "ms")
+
+    def static(record: Record, side: str, name: str) -> str:
+        return figures.metric({"metrics": {}, **(record.get(side) or {})}, name)
+
     heading = ["case", "device", "verdict", "head / base", "base", "head"]
     rows = [
         [
@@ -30,11 +41,8 @@ def table(records: Sequence[Record], paint: Paint = str) -> str:
             record["device"],
             record["verdict"],
             figures.ratio(record),
-            *(figures.quantity(record[side]["latency_ms"], "ms") for side in ("base", "head")),
-            *(
-                _change(*(figures.metric(record[side], name) for side in ("base", "head")))
-                for name in _STATIC
-            ),
+            *(time(record, side) for side in _SIDES),
+            *(_change(*(static(record, side, name) for side in _SIDES)) for name in _STATIC),
         ]
         for record in records
     ]

@@ -50,7 +50,7 @@ def roofline_svg(records: Iterable[Record]) -> str:
         import matplotlib
         from matplotlib.figure import Figure
     except ImportError:
-        raise UsageError("a roofline needs matplotlib: pip install 'halo-core[plots]'") from None
+        raise UsageError("a roofline needs matplotlib, which the extra `plots` brings.") from None
 
     settings = {"svg.fonttype": "none", "svg.hashsalt": "halo", "text.parse_math": False}
     with matplotlib.rc_context(settings):  # type: ignore[arg-type]

@@ -48,18 +48,6 @@ def table(records: Sequence[Record], paint: Paint = str) -> str:
     return columns([heading, *rows], paint)
 
 
-def comparisons(records: Sequence[Record], paint: Paint = str) -> str:
-    rows = [
-        [
-            *(record[key] for key in ("case", "device", "verdict")),
-            figures.ratio(record),
-            *(figures.side(record, which) for which in ("base", "head")),
-        ]
-        for record in records
-    ]
-    return columns([["case", "device", "verdict", "head/base", "base", "head"], *rows], paint)
-
-
 def messages(records: Sequence[Record]) -> Iterator[str]:
     """Why each job that did not pass did not. An expected failure gets one line."""
     for record in records:
