@@ -45,6 +45,9 @@ def perform(
     progress: Callable[..., None],
 ) -> None:
     """Leave the errand's pickled result in `folder/value`, and any files under `folder/out`."""
+    for name in ("HALO_CACHE_DIR", "HALO_LOCK_DIR", "HALO_SECOND_CACHE"):
+        if (folder_name := os.environ.get(name)) and "://" not in folder_name:
+            os.environ[name] = str(Path(folder_name).expanduser().absolute())
     os.chdir(root)
     importlib.invalidate_caches()
     out = folder / "out"

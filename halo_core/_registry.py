@@ -85,6 +85,10 @@ class Registry:
         self.devices: Mapping[str, Device] = _by_name("device", offers["halo_devices"])
         self.checks: Mapping[str, Check] = _by_name("check", offers["halo_checks"])
         self.fetchers: Mapping[str, Fetcher] = _by_name("URL scheme", offers["halo_fetchers"])
+        self._providers = {
+            hook: [plugin for plugin in self.plugins if self._implementations(plugin, hook)]
+            for hook in self._hooks
+        }
         self.owners = {case.name: plugin for plugin, case in offers["halo_cases"]}
 
     def variants(self, case: Case, device: Device, toolchain: Toolchain) -> Mapping[str, Variant]:
@@ -140,7 +144,7 @@ class Registry:
         self, hook: str, kind: type[T], arguments: Mapping[str, object]
     ) -> list[tuple[Plugin, T]]:
         offers = []
-        for plugin in self.plugins:
+        for plugin in self._providers[hook]:
             try:
                 offers += [(plugin, v) for v in self._call(plugin, hook, kind, **arguments)]
             except Exception as error:

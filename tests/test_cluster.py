@@ -209,7 +209,8 @@ def test_a_job_that_keeps_killing_workers_is_an_error_and_its_neighbours_pass():
         """,
     )
     cases = ['double("toy.a")', 'double("toy.killer", Generated("killer:make"))', 'double("toy.b")']
-    run = halo("check", "toy", plugin(*cases), "--cluster=local:1", status=3)
+    run = halo("check", "toy", plugin(*cases), "--cluster=local:1", status=3, HALO_CACHE_DIR="c")
+    assert list(Path("c").glob("*/entries/compile-*"))
     assert len(run.records) == 3
     assert run.outcomes == {"toy.a": "pass", "toy.killer": "error", "toy.b": "pass"}
     assert "toy.killer on cpu: every worker that took this job died." in run.err

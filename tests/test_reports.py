@@ -212,6 +212,7 @@ def test_format_1_stays_readable():
     run = report(*files, "--html=r.html", "--junit=r.xml", "--csv=r.csv", "--markdown=-")
     assert "warning" not in run.err
     assert run.out.startswith("## halo: 1 fail, 1 xfail, 1 pass, 1 same\n")
+    assert "Missing: shard 2/2" in halo("report", "old/shard.jsonl", records=False, status=3).err
     series = halo("history", "--history=old/history").records
     assert [one["metric"] for one in series] == ["latency", "latency", "dispatches"]
     assert [point["labels"] for point in series[0]["points"]] == [["first"], ["second"]]

@@ -7,12 +7,12 @@ import attrs
 from halo_core._iree import targets
 from halo_core._values import ANY_DEVICE, Case, Device, Module, Variant, hookimpl
 
+_ALWAYS = [Variant("default"), *(Variant(f"O{n}", [targets.opt_level(f"O{n}")]) for n in range(4))]
+
 
 @hookimpl
 def halo_variants(case: Case, device: Device) -> Iterator[Variant]:
-    yield Variant("default")
-    for level in ("O0", "O1", "O2", "O3"):
-        yield Variant(level, [targets.opt_level(level)])
+    yield from _ALWAYS
     modules = [_tuned(module, device) for module in case.modules]
     if any(module.tuning_spec for module in modules):
         yield Variant("tuned", modules=modules)

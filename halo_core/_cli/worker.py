@@ -55,6 +55,6 @@ def command(
             resources={terms.CORES: cores, **slots},
             threads=cores + len(cards),
             own={"iree": folders, "sku": chosen.sku},
-            joined=lambda to: lines.say(f"{name} works for {to}: {cores} core(s), {offer}."),
+            say=lambda text: lines.say(f"{name} ({cores} core(s), {offer}) {text}"),
         )
     lines.say(f"{name} has stopped, since the scheduler has closed or dismissed it.")

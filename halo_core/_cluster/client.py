@@ -184,6 +184,12 @@ class Cluster:
         **arguments: object,
     ) -> None:
         """Have `_guest.Guest.METHOD` make one record of each group of jobs, on one card."""
+
+        def landed(jobs: Sequence[Job], result: Record | HaloError) -> None:
+            for job in jobs:  # A worker that died could not say so.
+                self._shop.observer.idle(job.label)
+            take(jobs, result)
+
         flights = []
         for jobs in work:
             if all(job.skip for job in jobs) or jobs[0].place.problem:
@@ -201,5 +207,5 @@ class Cluster:
             goal,
             arguments,
             [self._terms.data_folder, *folders],
-            take,
+            landed,
         ).run(flights)

@@ -90,7 +90,7 @@ def serve(
     resources: Mapping[str, int],
     threads: int,
     own: Mapping[str, object],
-    joined: Callable[[str], None],
+    say: Callable[[str], None],
 ) -> None:
     """Work for a scheduler until it closes. Dask's nanny restarts a worker process that dies.
 
@@ -135,8 +135,9 @@ def serve(
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stop, number)
         try:
+            say(f"is waiting for {address}.")
             await nanny
-            joined(address)
+            say("has joined.")
             await nanny.finished()
         except asyncio.CancelledError:
             raise KeyboardInterrupt(*caught[:1]) from None

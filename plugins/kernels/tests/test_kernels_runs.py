@@ -133,6 +133,14 @@ def test_a_hand_written_kernel_is_verified_like_any_other(halo):
     assert outcomes(run, "variant") == {"mulf": "pass", "addf": "fail"}
 
 
+@pytest.mark.parametrize(
+    ("name", "device"),
+    [("matmul.32x32x32_f8", "cuda-sm80"), ("attention.1x32x32x64_f32", "vulkan")],
+)
+def test_what_iree_cannot_compile_for_a_gpu_is_a_known_failure(halo, name, device):
+    assert outcomes(halo("compile", name, "--device", device)) == {name: "xfail"}
+
+
 @pytest.mark.releases
 @pytest.mark.parametrize("release", RELEASES)
 def test_the_templates_and_the_xfails_hold_on_a_release(halo, release):
