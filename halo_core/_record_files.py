@@ -97,8 +97,9 @@ def _offer(line: bytes, take: Callable[[Record], None]) -> str | None:
         record = json.loads(line.decode("utf-8-sig"))
     except UnicodeDecodeError:
         return "it is not UTF-8"
-    except (ValueError, RecursionError):
-        return "it is not one whole JSON object" if line.endswith(b"\n") else CUT_SHORT
+    except (ValueError, RecursionError) as error:
+        is_cut = not line.endswith(b"\n") and not str(error).startswith("Extra data")
+        return CUT_SHORT if is_cut else "it is not one whole JSON object"
     if not isinstance(record, dict) or "format" not in record:
         return "it is not one of halo's records"
     if record["format"] != FORMAT:

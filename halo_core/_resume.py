@@ -17,10 +17,12 @@ def sort_out(
 ) -> tuple[list[Record], list[Job]]:
     """A record stands if it gave a verdict on the very same job. Another run's file is refused."""
     earlier: dict[str, list[Record]] = {}
+    labels = {job.label for job in jobs}
     for record in _read(path, session):
         if "members" in record:  # A corpus's mean, which is made anew.
             continue
-        if any(record.get(key) != stamp.get(key) for key in ("selection", "shard")):
+        is_same_run = all(record.get(key) == stamp.get(key) for key in ("selection", "shard"))
+        if not is_same_run or figures.label(record) not in labels:
             raise UsageError(
                 f"{path} is from another run, and is left as it is. Give --resume the command, "
                 "targets and options that wrote it."

@@ -116,14 +116,15 @@ def test_resume_never_keeps_the_record_of_a_job_that_has_changed(change):
     assert saved() == {"toy.a": run.record}
 
 
-def test_resume_leaves_another_file_as_it_is():
-    halo("compile", "double.mlir", "--json=run.jsonl", records=False)
-    Path("notes.txt").write_text("my notes")
-    for file, cause in (
-        ("run.jsonl", "another run"),
-        ("notes.txt", "lose"),
-        ("double.mlir", "lose"),
+def test_resume_leaves_as_it_is_a_file_that_would_lose_something():
+    command = ["check", "double.mlir", *RIGHT]
+    line = halo(*command).out
+    for text, cause in (
+        (halo("compile", "double.mlir").out, "another run"),
+        (line.replace("double.mlir", "Double.mlir", 1), "another run"),
+        (line.replace("\n", "\r") * 2, "not one whole JSON object"),
+        ("my notes", "would lose a line"),
     ):
-        before = Path(file).read_bytes()
-        assert cause in halo("check", "double.mlir", *RIGHT, f"--resume={file}", status=2).err
-        assert Path(file).read_bytes() == before
+        Path("run.jsonl").write_bytes(text.encode())
+        assert cause in halo(*command, "--resume=run.jsonl", status=2).err
+        assert Path("run.jsonl").read_bytes() == text.encode()
