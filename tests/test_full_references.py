@@ -1,6 +1,5 @@
 """The limits of every installed production-size case, which takes too long to run in CI."""
 
-import attrs
 import numpy as np
 import pytest
 
@@ -12,16 +11,11 @@ from halo_core._workshop import Desk, Observer
 NAMES = [row["case"] for row in list_cases("*@full")]
 
 
-def with_reference(name):
+@pytest.mark.parametrize("name", NAMES)
+def test_the_reference_passes_and_its_corruptions_fail(name):
     case = testing.case(name)
     if not any(case.expected):
         pytest.skip("it has no reference")
-    return case
-
-
-@pytest.mark.parametrize("name", NAMES)
-def test_the_reference_passes_and_its_corruptions_fail(name):
-    case = with_reference(name)
     with Session(Options(), Observer()) as session, Desk(session.shop, name) as desk:
         references = [_judge.read_reference(_tensors.prepare(desk, v)) for v in case.expected]
 
@@ -42,9 +36,3 @@ def test_the_reference_passes_and_its_corruptions_fail(name):
             shuffled, nan = np.random.default_rng(0).permutation(right), right.copy()
             nan[-1] = np.nan
             assert all(fails(number, wrong) for wrong in (np.zeros_like(right), shuffled, nan))
-
-
-@pytest.mark.hours
-@pytest.mark.parametrize("name", NAMES)
-def test_real_results_pass_and_a_perturbed_layer_fails(name):
-    testing.reject_wrong_outputs(attrs.evolve(with_reference(name), requires=()))

@@ -18,14 +18,14 @@ CASES = [
     ("decode_fp8@mini", 4, 32, 0.12, None),
     ("prefill@small", 1, 23, 0.002, 0.06),
     ("decode@small", 1, 23, 0.0005, 0.02),
-    ("prefill@full", 4, 128, None, None),
+    ("prefill@full", 4, 128, 0.012, 0.05),
     ("prefill_fp8@full", 4, 128, None, None),
     ("prefill_2048@full", 4, 2048, None, None),
     ("prefill_fp8_2048@full", 4, 2048, None, None),
-    ("decode@full", 4, 128, 0.02, None),
-    ("decode_fp8@full", 4, 128, None, None),
-    ("decode_2048@full", 4, 2048, 0.02, None),
-    ("decode_fp8_2048@full", 4, 2048, None, None),
+    ("decode@full", 4, 128, 0.02, 0.08),
+    ("decode_fp8@full", 4, 128, 0.3, None),
+    ("decode_2048@full", 4, 2048, 0.02, 0.08),
+    ("decode_fp8_2048@full", 4, 2048, 0.3, None),
 ]
 TOP_K = {"top_k": {"k": 10, "minimum": 0.95}}
 

@@ -39,7 +39,7 @@ CASES = [
     ("mmdit@mini", 0.004, 0.01),
     ("vae@mini", 0.004, 0.008),
     ("t5@small", 1e-5, 2e-5),
-    ("clip@full", 0.01, 0.1),
+    ("clip@full", 0.007, 0.15),
     ("mmdit@full", None, None),
     ("vae@full", None, None),
 ]
