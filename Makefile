@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 PLUGINS := $(patsubst %/pyproject.toml,%,$(wildcard plugins/*/pyproject.toml))
 PACKAGES := $(wildcard plugins/*/halo_plugin_*)
 EXPORTERS := $(wildcard plugins/*/export)
@@ -52,5 +52,5 @@ $(VENV)/.test: $(VENV)/.halo
 	touch $@
 
 $(VENV)/.export: $(VENV)/.test
-	$(INSTALL) --no-compile -e '.[export]' diffusers transformers ruff mypy import-linter pre-commit
+	$(INSTALL) -e '.[export]' diffusers transformers ruff mypy import-linter pre-commit
 	touch $@

@@ -202,5 +202,5 @@ def test_a_roofline_says_what_it_lacks(monkeypatch):
     with pytest.raises(UsageError, match="flops and bytes"):
         roofline.roofline_svg([record("a", None), record("b", bytes=None)])
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    with pytest.raises(UsageError, match=r"halo-core\[plots\]"):
+    with pytest.raises(UsageError, match="extra `plots`"):
         roofline.roofline_svg([record("a")])

@@ -33,7 +33,7 @@ def check_writable(option: str, file: str) -> None:
     endings = _INPUTS if option == "--json" else (*_INPUTS, ".jsonl")
     if file.startswith("--") or path.name.lower().endswith(endings):
         hint = f" For standard output, write --json - {file}" if option == "--json" else ""
-        raise UsageError(f"{option} needs a file of its own to write, not {file}.{hint}")
+        raise UsageError(f"{option} needs a file of its own, and will not overwrite {file}.{hint}")
     existing = next(place for place in (path, *path.absolute().parents) if place.exists())
     if existing.is_dir() == (existing is path) or not os.access(existing, os.W_OK):
         raise UsageError(f"cannot write {file} for {option}.")
