@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --no-build-isolation --constraint constraints.txt
 PLUGINS := $(patsubst %/pyproject.toml,%,$(wildcard plugins/*/pyproject.toml))
 PACKAGES := $(wildcard plugins/*/halo_plugin_*)
 EXPORTERS := $(wildcard plugins/*/export)
@@ -21,9 +21,9 @@ test: $(VENV)/.test
 test-extra: $(VENV)/.export
 	$(BIN)/pytest -q -n auto -m "(hub or export or vulkan or releases or browser) and not full"
 
-# Every production-size model, compiled for gfx942 and held against its goldens.
-test-full: $(VENV)/.halo
-	$(BIN)/halo compile '*@full' --device hip-gfx942
+# What is too slow for CI. Every production-size model is compiled for gfx942, against its goldens.
+test-full: $(VENV)/.test
+	$(BIN)/pytest -q -m full
 
 lint: $(VENV)/.export
 	$(BIN)/ruff check .
@@ -44,6 +44,7 @@ $(VENV)/.venv:
 	touch $@
 
 $(VENV)/.halo: $(VENV)/.venv constraints.txt pyproject.toml $(addsuffix /pyproject.toml,$(PLUGINS))
+	$(INSTALL) hatchling editables
 	$(INSTALL) -e . $(addprefix -e ./,$(PLUGINS))
 	touch $@
 

@@ -35,7 +35,8 @@ def test_wheels_a_git_url_and_a_new_plugin_work_in_a_fresh_venv():
     run(sys.executable, "-m", "venv", "venv")
     pip = ("venv/bin/python", "-m", "pip")
     install = (*pip, "install", "--no-compile", "--constraint", ROOT / "constraints.txt")
-    run(*pip, "wheel", "--no-deps", "--wheel-dir=dist", ROOT, *PLUGINS)
+    run(*install, "hatchling")  # Once, and not for each build.
+    run(*pip, "wheel", "--no-deps", "--no-build-isolation", "--wheel-dir=dist", ROOT, *PLUGINS)
     sizes = [wheel.stat().st_size for wheel in Path("dist").iterdir()]
     assert len(sizes) == 1 + len(PLUGINS) and max(sizes) < 5_000_000
 
@@ -49,7 +50,7 @@ def test_wheels_a_git_url_and_a_new_plugin_work_in_a_fresh_venv():
     for command in (["init"], ["add", "."], ["commit", "--message=test"]):
         run(*git, *command)
     url = f"git+{Path('checkout').absolute().as_uri()}"
-    run(*install, url, f"{url}#subdirectory=plugins/llama")
+    run(*install, "--no-build-isolation", url, f"{url}#subdirectory=plugins/llama")
     assert models() == {"llama"}
 
     run("venv/bin/halo", "new", "flux")

@@ -40,7 +40,7 @@ def _tilings(kernel: Matmul, device: Device, release: Release) -> Iterator[Varia
         spec = Generated(f"halo_plugin_kernels._specs:{writer}", params)
         return Variant(f"tile-{'x'.join(map(str, tile))}", tuning_spec=spec)
 
-    if device.is_cpu and release >= (3, 10):  # Before that, the CPU back end ignores a spec.
+    if device.is_cpu and release >= (3, 11):  # Before that, the CPU back end ignores a spec.
         pipeline = "#iree_cpu.pipeline<DoubleTilingExpert>" if is_new else "CPUDoubleTilingExpert"
         yield from (tiled("cpu", tile, pipeline) for tile in _CPU_TILES)
     elif kernel.type == "f16" and device.tags & _MFMA_CHIPS:

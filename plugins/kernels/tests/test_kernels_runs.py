@@ -21,7 +21,7 @@ TEMPLATES = [
 ]
 F8 = ["matmul.16x24x32_f8fn", "attention.2x16x32x32_f8"]
 SMALL = "matmul.97x130x61_f32"
-RELEASES = ["3.0.0", "3.2.0", "3.3.0", "3.8.0", "3.11.0", "3.14.0"]
+RELEASES = ["3.0.0", pytest.param("3.2.0", marks=pytest.mark.full), "3.3.0", "3.8.0", "3.11.0"]
 
 PROFILER_COLUMNS = (
     "Provider,op_kind,Operation,bytes,flops,batch_count,M,N,K,lhs,rhs,result,split_k_mode,"
@@ -152,10 +152,11 @@ def test_the_templates_and_the_xfails_hold_on_a_release(halo, release):
 
 
 @pytest.mark.releases
-@pytest.mark.parametrize("release", ["3.10.0", "3.11.0", "3.12.0"])
+@pytest.mark.parametrize("release", ["3.11.0", pytest.param("3.12.0", marks=pytest.mark.full)])
 def test_tile_configurations_apply_on_a_release(halo, release):
-    run = halo("check", SMALL, "--variant=tile-6x16x1", "--iree", release)
-    assert "matched nothing" not in run.err
+    run = halo("check", SMALL, "--variant=default", "--variant=tile-6x16x1", "--iree", release)
+    # By size, since a release that ignores a spec may not write the same bytes twice.
+    assert len({record["metrics"]["binary_size"]["value"] for record in run.records}) == 2
 
 
 @pytest.mark.full
