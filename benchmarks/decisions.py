@@ -29,7 +29,7 @@ HERE = Path(__file__).parent
 @hookimpl
 def halo_cases():
     yield Case("probe.batch", [Module(File(HERE / "base.mlir"))],
-               inputs=[seeded_tensor("256x48x48xf32")])
+               inputs=[seeded_tensor("256xSIZExSIZExf32")])
 
 @hookimpl
 def halo_variants():
@@ -37,10 +37,11 @@ def halo_variants():
 """
 
 
-def kernel(batch: int) -> str:
-    whole, part = "tensor<256x48x48xf32>", f"tensor<{batch}x48x48xf32>"
+def kernel(batch: int, size: int) -> str:
+    whole, part = (f"tensor<{count}x{size}x{size}xf32>" for count in (256, batch))
     return f"""func.func @main(%x: {whole}) -> {part} {{
-      %a = tensor.extract_slice %x[0, 0, 0] [{batch}, 48, 48] [1, 1, 1] : {whole} to {part}
+      %a = tensor.extract_slice %x[0, 0, 0] [{batch}, {size}, {size}] [1, 1, 1]
+        : {whole} to {part}
       %z = arith.constant dense<0.0> : {part}
       %y = linalg.batch_matmul ins(%a, %a : {part}, {part}) outs(%z : {part}) -> {part}
       return %y : {part}
@@ -52,6 +53,7 @@ def main() -> None:
     parser.add_argument("--slowdown", type=float, default=0, help="percent, in steps of 0.5")
     parser.add_argument("--threshold", type=float, default=2, help="percent")
     parser.add_argument("--budget", type=float, default=30, help="seconds for each comparison")
+    parser.add_argument("--size", type=int, default=48, help="of each matrix")
     parser.add_argument("--comparisons", type=int, default=300)
     parser.add_argument("--busy", action="store_true", help="run a busy process beside them")
     arguments = parser.parse_args()
@@ -65,9 +67,11 @@ def main() -> None:
     records: list[Record] = []
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        (folder / "base.mlir").write_text(kernel(200))
-        (folder / "head.mlir").write_text(kernel(200 + round(2 * arguments.slowdown)))
-        (folder / "probe.py").write_text(PLUGIN)
+        (folder / "base.mlir").write_text(kernel(200, arguments.size))
+        (folder / "head.mlir").write_text(
+            kernel(200 + round(2 * arguments.slowdown), arguments.size)
+        )
+        (folder / "probe.py").write_text(PLUGIN.replace("SIZE", str(arguments.size)))
         if arguments.busy:
             busy = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"]))
             stack.callback(busy.kill)

@@ -5,7 +5,7 @@
 speed   halo, from an empty cache, against a serial loop that repeats each IREE command in its
         records. The loop is given its MLIR and inputs, and compares no result. The limit is 0.7.
 memory  The peak resident size of halo's own process at --many cases, over that at --few. The limit
-        is 1.25. The two runs share a cache.
+        is 1.25. Both runs have the largest results, which take 20 MiB to check, and share a cache.
 """
 
 import argparse
@@ -32,10 +32,13 @@ runpy.run_module("halo_core", run_name="__main__")
 """
 
 
-def halo(command: str, count: int, folder: Path) -> tuple[float, float, list[dict[str, Any]]]:
+def halo(
+    command: str, count: int, folder: Path, first: str = ""
+) -> tuple[float, float, list[dict[str, Any]]]:
     """Seconds, peak MiB and records, for so many of the sweep's cases, always the same ones."""
     names = [member.name for member in _corpora.CORPORA["matmul.sweep-v1"].members()]
     random.Random(0).shuffle(names)
+    names.sort(key=lambda name: not name.startswith(first))
     argv = [sys.executable, "-c", HALO, command, *names[:count], "--json=run.jsonl"]
     own = {"HALO_CACHE_DIR": str(folder / "cache"), "HALO_DATA_DIR": str(folder / "data")}
     start = time.perf_counter()
@@ -76,7 +79,7 @@ def speed(command: str, count: int, folder: Path) -> bool:
 
 
 def memory(command: str, few: int, many: int, folder: Path) -> bool:
-    low, high = (halo(command, count, folder)[1] for count in (few, many))
+    low, high = (halo(command, count, folder, "matmul.512x512")[1] for count in (few, many))
     print(
         f"memory: halo {command} peaked at {low:.1f} MiB for {few} cases, and {high:.1f} MiB "
         f"for {many}: {high / low:.2f} (limit {MEMORY_LIMIT})"

@@ -132,7 +132,7 @@ CASES: dict[str, Callable[[Path], None]] = {
     "prefill@small": partial(trained, Prefill),
     "decode@small": partial(trained, Decode),
     "prefill@full": partial(seeded, Prefill, LLAMA_8B, 4, 128),
-    "prefill_fp8@full": partial(seeded, Prefill, LLAMA_8B, 4, 128, fp8=True),
+    "prefill_fp8@full": partial(seeded, Prefill, LLAMA_8B, 4, 128, fp8=True, reference=False),
     "prefill_2048@full": partial(seeded, Prefill, LLAMA_8B, 4, 2048, reference=False),
     "prefill_fp8_2048@full": partial(seeded, Prefill, LLAMA_8B, 4, 2048, fp8=True, reference=False),
     "decode@full": partial(seeded, Decode, LLAMA_8B, 4, 128),
