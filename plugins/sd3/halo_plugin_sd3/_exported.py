@@ -40,8 +40,8 @@ CASES = [
     ("vae@mini", 0.004, 0.008),
     ("t5@small", 1e-5, 2e-5),
     ("clip@full", 0.007, 0.15),
-    ("mmdit@full", None, None),
-    ("vae@full", None, None),
+    ("mmdit@full", 0.008, 0.025),
+    ("vae@full", 0.006, 0.015),
 ]
 
 
@@ -51,6 +51,6 @@ def cases() -> Iterator[Case]:
         yield exported_case(
             f"sd3.{name}",
             DATA / name.replace("@", "-"),
-            checks=checks if limit else {"finite": {}},
+            checks=checks,
             **{"flags": OWN_FLAGS.get(name, FLAGS)} | MODELS[name.partition("@")[0]],
         )
