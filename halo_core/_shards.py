@@ -32,12 +32,16 @@ def split(jobs: Sequence[Job], shard: str | None, *traits: object) -> tuple[list
     index, count = parse(shard)
     groups = _groups(jobs)
     shards: list[list[str]] = [[] for _ in range(count)]
+    skipped = []
     for name in sorted(groups):
-        shards[int(name, 16) % count].append(name)
-    for names in shards:  # An empty shard would fail its CI job, for having run nothing.
+        if not all(jobs[number].skip for number in groups[name]):
+            shards[int(name, 16) % count].append(name)
+        elif int(name, 16) % count == index - 1:
+            skipped.append(name)
+    for names in shards:  # A shard that runs nothing would fail its CI job.
         if not names and len(fullest := max(shards, key=len)) > 1:
             names.append(fullest.pop())
-    chosen = sorted(number for name in shards[index - 1] for number in groups[name])
+    chosen = sorted(number for name in (*shards[index - 1], *skipped) for number in groups[name])
     if not chosen:
         raise UsageError(f"shard {index}/{count} is empty: the jobs make {len(groups)} group(s).")
     return chosen, {**stamp, "shard": f"{index}/{count}"}

@@ -4,6 +4,7 @@ import json
 import random
 from pathlib import Path
 
+import attrs
 import pytest
 from support import DOUBLE, RIGHT, SCALED, build_folder, halo, plugin, write
 
@@ -36,6 +37,12 @@ def test_jobs_that_share_a_compile_share_a_shard_and_no_shard_is_needlessly_empt
     shards = [labels(cases, f"{i}/3", ["cpu", "cpu-sync"]) for i in (1, 2, 3)]
     names = sorted(sorted({case for case, _ in shard}) for shard in shards)
     assert names == [["lab.m1", "lab.m2", "lab.m3"], ["lab.m4"], ["lab.m5"]]
+
+
+def test_no_shard_gets_only_skipped_jobs_while_another_has_work_to_spare():
+    skipped = [attrs.evolve(model(number), requires=["gpu"]) for number in range(3, 40)]
+    cases = [model(0), model(1), model(2), *skipped]
+    assert [len(labels(cases, f"{i}/3", ["cpu"])) for i in (1, 2, 3)] == [1, 1, 1]
 
 
 @pytest.mark.parametrize("shard", ["0/2", "3/2", "1", "a/b", "1/0", "1/99999999"])
