@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --no-compile --no-build-isolation --constraint constraints.txt
+INSTALL := $(BIN)/python -m pip install --quiet --no-build-isolation --constraint constraints.txt
 PLUGINS := $(patsubst %/pyproject.toml,%,$(wildcard plugins/*/pyproject.toml))
 PACKAGES := $(wildcard plugins/*/halo_plugin_*)
 EXPORTERS := $(wildcard plugins/*/export)
@@ -22,7 +22,7 @@ test-extra: $(VENV)/.export
 	$(BIN)/pytest -q -n auto -m "(hub or export or vulkan or releases or browser) and not full"
 
 # What is too slow for CI. Every production-size model is compiled for gfx942, against its goldens.
-test-full: $(VENV)/.test
+test-full: $(VENV)/.export
 	$(BIN)/pytest -q -m full
 
 lint: $(VENV)/.export
@@ -49,9 +49,9 @@ $(VENV)/.halo: $(VENV)/.venv constraints.txt pyproject.toml $(addsuffix /pyproje
 	touch $@
 
 $(VENV)/.test: $(VENV)/.halo
-	$(INSTALL) -e '.[all]' pytest pytest-xdist safetensors dask-jobqueue
+	$(INSTALL) --no-compile -e '.[all]' pytest pytest-xdist safetensors dask-jobqueue
 	touch $@
 
 $(VENV)/.export: $(VENV)/.test
-	$(INSTALL) -e '.[export]' diffusers transformers ruff mypy import-linter pre-commit
+	$(INSTALL) --no-compile -e '.[export]' diffusers transformers ruff mypy import-linter pre-commit
 	touch $@

@@ -21,7 +21,8 @@ TEMPLATES = [
 ]
 F8 = ["matmul.16x24x32_f8fn", "attention.2x16x32x32_f8"]
 SMALL = "matmul.97x130x61_f32"
-RELEASES = ["3.0.0", pytest.param("3.2.0", marks=pytest.mark.full), "3.3.0", "3.8.0", "3.11.0"]
+LATER = ["3.2.0", "3.3.0", "3.8.0", "3.11.0"]
+RELEASES = ["3.0.0", *(pytest.param(release, marks=pytest.mark.full) for release in LATER)]
 
 PROFILER_COLUMNS = (
     "Provider,op_kind,Operation,bytes,flops,batch_count,M,N,K,lhs,rhs,result,split_k_mode,"

@@ -41,6 +41,7 @@ def test_minis_compile_for_hip(halo):
     assert outcomes(records) == dict.fromkeys(MINI, "pass")
 
 
+@pytest.mark.full
 def test_minis_compile_for_cuda_except_in_fp8(halo):
     records = halo("compile", "llama.*@mini", "--device", "cuda-sm80")
     assert outcomes(records) == {name: "xfail" if "fp8" in name else "pass" for name in MINI}

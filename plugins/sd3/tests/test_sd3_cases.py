@@ -29,9 +29,8 @@ def test_a_cpu_runs_the_minis_offline(halo):
     assert outcomes(halo("check", "sd3", "--offline")) == dict.fromkeys(MINI, "pass")
 
 
-@pytest.mark.parametrize(
-    "device", ["hip-gfx942", pytest.param("cuda-sm80", marks=pytest.mark.full)]
-)
+@pytest.mark.full
+@pytest.mark.parametrize("device", ["hip-gfx942", "cuda-sm80"])
 def test_minis_compile_for_gpus(halo, device):
     records = halo("compile", "sd3.*@mini", "--device", device)
     assert outcomes(records) == dict.fromkeys(MINI, "pass")

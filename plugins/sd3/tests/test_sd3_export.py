@@ -11,6 +11,7 @@ NAME = "mmdit"
 
 
 @pytest.mark.export
+@pytest.mark.full
 def test_a_fresh_export_agrees_with_the_committed_one(tmp_path):
     script = PLUGIN / "export" / "main.py"
     subprocess.run([sys.executable, script, f"sd3.{NAME}@mini", "--out", tmp_path], check=True)

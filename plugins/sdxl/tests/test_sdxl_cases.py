@@ -55,9 +55,8 @@ def test_punet_fp8_uses_int8_and_fp8_matrix_instructions_on_gfx942(halo, tmp_pat
         assert any(re.search(instruction, text) for text in own), kind
 
 
-@pytest.mark.parametrize(
-    "device", ["hip-gfx942", pytest.param("cuda-sm80", marks=pytest.mark.full)]
-)
+@pytest.mark.full
+@pytest.mark.parametrize("device", ["hip-gfx942", "cuda-sm80"])
 def test_mini_compiles_for_gpus(halo, device):
     # The test above compiles punet_fp8 for gfx942.
     models = [model for model in MINI_MODELS if (model, device) != ("punet_fp8", "hip-gfx942")]
