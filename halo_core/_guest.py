@@ -26,6 +26,7 @@ from halo_core._plan import Job
 from halo_core._process import Finished, Supervisor
 from halo_core._records import Record
 from halo_core._store import Build, Entry, fingerprint
+from halo_core._timing import LAUNCHES
 from halo_core._toolchain import Toolchain
 from halo_core._workload import Workload
 from halo_core._workshop import Built, Desk, Observer
@@ -182,7 +183,7 @@ class Guest:
             with attempt.desk:
                 attempt.prepare()
                 if attempt.is_ready_to_measure:
-                    attempt.measure(self._terms.options.launches or 1)
+                    attempt.measure(self._terms.options.launches or LAUNCHES)
                 return self._signed(attempt.record())
 
     def compare(

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import attrs
 import distributed
 
-from halo_core import _build, _hardware, _ingredients, _sources, _timing
+from halo_core import _build, _hardware, _ingredients, _sources
 from halo_core._attempt import Attempt
 from halo_core._cluster import launch, terms
 from halo_core._cluster.dispatch import Dispatcher, Flight, Pool
@@ -53,7 +53,7 @@ def connect(
         run=f"halo-{uuid.uuid4().hex[:16]}",
         options=Options(
             timeout=options.timeout,
-            launches=options.launches or _timing.LAUNCHES,
+            launches=options.launches,
             offline=options.offline,
             mirrors=options.mirrors,
             # A folder of this machine's would mean nothing elsewhere.

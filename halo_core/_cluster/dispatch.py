@@ -152,14 +152,9 @@ class Dispatcher:
             self.method, paths, jobs=jobs, goal=self.goal, pool=pool, **self.arguments
         )
         needs = {pool[0]: 1, resource(*pool): 1} if pool else {CORES: 1, resource(): 1}
-        if pool:
-            flight.futures += [
-                self._compile(job, module, pool)
-                for job in jobs
-                if not job.skip
-                for module in job.modules
-            ]
-        flight.futures.append(self._task(errand, needs, flight.futures))
+        running = [job for job in jobs if pool and not job.skip]
+        compiles = [self._compile(job, module, pool) for job in running for module in job.modules]
+        flight.futures = [*compiles, self._task(errand, needs, compiles)]
 
     def _compile(self, job: Job, module: Module, pool: Pool) -> Any:
         """A guess at the right CPU does no harm: a module serves only where its key is wanted."""
