@@ -86,13 +86,15 @@ class Attempt:
 
     def _prepare(self, inspect: Inspector | None) -> None:
         workload = self.workload = Workload(self.job, self.desk)
-        self._identity = _ingredients.identity(self.job, self._goal, self.desk.shop, self._registry)
+        self._identify()
         if self._wants("run"):
             validate_checks(self.job.case, self._registry.checks)
             workload.check_runtime_flags()
         workload.fetch_sources()
         if self._goal != "compile":
             workload.fetch_data()
+        if _ingredients.is_unpinned(self.job):
+            self._identify()
         self._fingerprint = workload.fingerprint
         if self._wants("compile"):
             self._stage = "compile"
@@ -103,6 +105,9 @@ class Attempt:
             self._run_and_check(workload, inspect)
         if not self._wants("measure"):
             self._gate()
+
+    def _identify(self) -> None:
+        self._identity = _ingredients.identity(self.job, self._goal, self.desk.shop, self._registry)
 
     def _run_and_check(self, workload: Workload, inspect: Inspector | None) -> None:
         job, desk, call = self.job, self.desk, workload.call()

@@ -9,6 +9,7 @@ import attrs
 from halo_core import _build, _sources
 from halo_core._artifacts import Artifact, File, Generated, Url
 from halo_core._iree import flags as iree_flags
+from halo_core._materialise import first_seen
 from halo_core._plan import Job
 from halo_core._registry import Registry
 from halo_core._store import files_under, fingerprint
@@ -64,6 +65,11 @@ def with_paths(flags: Sequence[str], replace: Callable[[Path], str]) -> list[str
     ]
 
 
+def is_unpinned(job: Job) -> bool:
+    """Whether the job names a URL whose content, and so its identity, a download can change."""
+    return any(isinstance(found, Url) and not found.sha256 for found in artifacts(job))
+
+
 def identity(job: Job, goal: str, shop: Workshop, registry: Registry) -> str:
     """A fingerprint of all that decides a job's record, by content, wherever the files lie."""
 
@@ -76,8 +82,9 @@ def identity(job: Job, goal: str, shop: Workshop, registry: Registry) -> str:
             case File(path):
                 return content(path)
             case Url(url, sha256):
-                local = shop.network.local_path(url)
-                return [sha256, content(local) if local else url]
+                if local := shop.network.local_path(url):
+                    return [sha256, content(local)]
+                return [sha256 or first_seen(shop, value), url]
             case Generated(function, params):
                 return [function, plain(params), value.file, _code(function.partition(":")[0])]
             case Mapping():

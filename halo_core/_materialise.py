@@ -14,7 +14,7 @@ from halo_core._artifacts import Artifact, File, Generated, Url
 from halo_core._errors import Unavailable, UsageError, nearest
 from halo_core._results import Download
 from halo_core._store import Entry, make_key
-from halo_core._workshop import Desk
+from halo_core._workshop import Desk, Workshop
 
 UNPACKED_LIMIT = 2 << 30
 
@@ -111,6 +111,12 @@ def _resolve(desk: Desk, value: object) -> tuple[Any, Any]:
     return value, value
 
 
+def first_seen(shop: Workshop, url: Url) -> str | None:
+    """The digest that an unpinned URL is held to, unless it is yet to be downloaded."""
+    stale = shop.refresh and url.url not in shop.refreshed
+    return None if stale else shop.store.recall(make_key("pin", url.url))
+
+
 def _url(desk: Desk, url: Url) -> Local:
     shop, name = desk.shop, _urls.redact(url.url)
     ending = _urls.suffix(_urls.file_name(url.url))
@@ -135,12 +141,7 @@ def _url(desk: Desk, url: Url) -> Local:
     if url.sha256:
         return download(url.sha256)
     pin = make_key("pin", url.url)
-
-    def seen() -> str | None:
-        stale = shop.refresh and url.url not in shop.refreshed
-        return None if stale else shop.store.recall(pin)
-
-    if digest := seen():
+    if digest := first_seen(shop, url):
         return download(digest)
     lender = None if shop.refresh else shop.second_cache
     if lender and (digest := lender.recall(desk, pin)):
@@ -148,7 +149,7 @@ def _url(desk: Desk, url: Url) -> Local:
         shop.store.remember(pin, digest)
         return local
     with shop.store.workspace(make_key("partial", url.url)) as work:
-        if digest := seen():  # Another job got it meanwhile.
+        if digest := first_seen(shop, url):  # Another job got it meanwhile.
             return download(digest)
         data = _fetch(desk, url, None, work)
         digest = shop.store.digest(data)

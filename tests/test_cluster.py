@@ -182,6 +182,21 @@ def test_a_killed_client_leaves_nothing_running(lab):
     assert lab.workers[worker].poll() is None
 
 
+def test_a_tool_that_is_killed_from_outside_is_tried_twice_more():
+    tries = write("tries", "").absolute()
+    script = f"""case "$*" in *--module=*)
+        echo >> {tries}; [ $(wc -l < {tries}) -gt 4 ] || kill -9 $$
+    esac"""
+    build_folder(iree_run_module=script)
+    build = f"--iree={Path('build').absolute()}"
+    with Lab("lab") as lab:
+        command = ["check", "double.mlir", *RIGHT, build, lab.add("ada", build).ready().option]
+        assert "ended from outside" in halo(*command, status=3).record["message"]
+        assert len(tries.read_text()) == 3
+        assert halo(*command).record["outcome"] == "pass"
+        assert len(tries.read_text()) == 5
+
+
 def test_a_job_outlives_its_worker_and_another_halo_is_refused():
     shutil.copytree(Path(halo_core.__file__).parent, "other/halo_core")
     write("other/halo_core/_version.py", '__version__ = "9.9"')

@@ -2,6 +2,7 @@
 
 import hashlib
 import random
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -102,6 +103,16 @@ def test_an_unpinned_url_keeps_its_first_content_until_refreshed(server):
     assert "--refresh" in fetch(url, sha256=None, status=3).err
     fetch(url, "--refresh", sha256=None)
     fetch(url, sha256=None, command="check", status=1)
+
+
+def test_resume_keeps_a_pass_only_until_its_unpinned_url_is_refreshed(server):
+    url = f"{server.url}/a.mlir"
+    resume = partial(fetch, url, "--resume=run.jsonl", sha256=None, command="check")
+    assert resume().record == resume().record
+    server.content = DOUBLE.replace("addf", "mulf").encode()
+    fetch(url, "--refresh", sha256=None)
+    record = resume(status=1).record
+    assert (record["outcome"], record["stage"]) == ("fail", "check")
 
 
 def test_the_hub_token_goes_to_the_hub_alone_and_is_never_shown(server):
