@@ -110,7 +110,7 @@ def e2e(edition: str, folder: Path) -> None:
         pipeline.mlir(edition),
         arguments,
         folder,
-        reference=[None] if edition == "full" else pipeline.reference(edition, arguments),
+        reference=pipeline.reference(edition, arguments),
         sample=SAMPLE[edition],
         config={**configs.SCHEDULER, "steps": configs.STEPS},
     )

@@ -37,7 +37,7 @@ LIMITS = {
     "punet_fp16@full": 0.08,
     "punet_fp8@full": 0.08,
     "vae@full": 0.01,
-    "e2e@full": None,  # No reference: only finiteness is checked.
+    "e2e@full": 0.01,
 }
 
 # Without these, a CPU takes hours over a production-size UNet: convolutions are over ten times
@@ -58,12 +58,11 @@ def _flags(model: str, edition: str) -> dict[str, list[str]]:
 
 
 def _case(model: str, edition: str) -> Case:
-    limit = LIMITS[f"{model}@{edition}"]
     case = exported_case(
         f"sdxl.{model}@{edition}",
         DATA / edition / model,
         flags=_flags(model, edition),
-        checks={"relative_rms": {"limit": limit}} if limit else {},
+        checks={"relative_rms": {"limit": LIMITS[f"{model}@{edition}"]}},
         description=DESCRIPTIONS[model],
         images=[0] if model in PICTURES else [],
     )
