@@ -137,7 +137,8 @@ def run(
     """Call the function, and leave its `count` results in `folder`.
 
     Only `.npy` output carries a type, and it cannot hold bf16 or f8. Those take two calls: one
-    that prints the types, and one that writes the bytes.
+    that prints the types, and one that writes the bytes. A failed `.npy` call comes first where
+    `fits_npy` was a wrong guess.
     """
     base = [str(toolchain.tool(RUN)), *call.arguments()]
     memory = folder / "memory"
