@@ -68,7 +68,6 @@ def seeded(
     *,
     fp8: bool = False,
     keep: int = 1,
-    reference: bool = True,
 ) -> None:
     def build(dtype: torch.dtype) -> Step:
         with no_weights():
@@ -96,7 +95,7 @@ def seeded(
         inputs,
         folder,
         weights=weights,
-        reference=reference and streamed_reference(module, build(torch.float32), inputs, weights),
+        reference=streamed_reference(module, build(torch.float32), inputs, weights),
         sample=4096 if config is LLAMA_8B else 1 << 16,
         config=config,
     )
@@ -132,9 +131,9 @@ CASES: dict[str, Callable[[Path], None]] = {
     "prefill@small": partial(trained, Prefill),
     "decode@small": partial(trained, Decode),
     "prefill@full": partial(seeded, Prefill, LLAMA_8B, 4, 128),
-    "prefill_fp8@full": partial(seeded, Prefill, LLAMA_8B, 4, 128, fp8=True, reference=False),
-    "prefill_2048@full": partial(seeded, Prefill, LLAMA_8B, 4, 2048, reference=False),
-    "prefill_fp8_2048@full": partial(seeded, Prefill, LLAMA_8B, 4, 2048, fp8=True, reference=False),
+    "prefill_fp8@full": partial(seeded, Prefill, LLAMA_8B, 4, 128, fp8=True),
+    "prefill_2048@full": partial(seeded, Prefill, LLAMA_8B, 4, 2048),
+    "prefill_fp8_2048@full": partial(seeded, Prefill, LLAMA_8B, 4, 2048, fp8=True),
     "decode@full": partial(seeded, Decode, LLAMA_8B, 4, 128),
     "decode_fp8@full": partial(seeded, Decode, LLAMA_8B, 4, 128, fp8=True),
     "decode_2048@full": partial(seeded, Decode, LLAMA_8B, 4, 2048),

@@ -19,9 +19,9 @@ CASES = [
     ("prefill@small", 1, 23, 0.002, 0.06),
     ("decode@small", 1, 23, 0.0005, 0.02),
     ("prefill@full", 4, 128, 0.012, 0.05),
-    ("prefill_fp8@full", 4, 128, None, None),
-    ("prefill_2048@full", 4, 2048, None, None),
-    ("prefill_fp8_2048@full", 4, 2048, None, None),
+    ("prefill_fp8@full", 4, 128, 0.2, None),
+    ("prefill_2048@full", 4, 2048, 0.012, 0.05),
+    ("prefill_fp8_2048@full", 4, 2048, 0.2, None),
     ("decode@full", 4, 128, 0.02, 0.08),
     ("decode_fp8@full", 4, 128, 0.3, None),
     ("decode_2048@full", 4, 2048, 0.02, 0.08),
@@ -29,18 +29,32 @@ CASES = [
 ]
 TOP_K = {"top_k": {"k": 10, "minimum": 0.95}}
 
+# What lets a CPU finish the longest prefills. Its fused attention is far slower than the products.
+PASSES = "--iree-preprocessing-pass-pipeline=builtin.module(util.func({}))"
+UNFUSE = "iree-linalg-ext-convert-attention-to-online-attention,iree-linalg-ext-decompose-attention"
+FP8_CPU = [
+    PASSES.format(f"linalg-generalize-named-ops,{UNFUSE}"),  # Widens f8 once, before a product.
+    "--iree-opt-data-tiling",
+    "--iree-opt-const-expr-hoisting=false",  # Or a widened copy of every weight is kept.
+]
+CPU_FLAGS = {
+    "prefill_fp8@full": FP8_CPU,
+    "prefill_2048@full": [PASSES.format(UNFUSE)],
+    "prefill_fp8_2048@full": FP8_CPU,
+}
+
 
 def cases() -> Iterator[Case]:
     for name, batch, length, limit, atol in CASES:
         edition = name.partition("@")[2]
-        checks: dict[str, Any] = {"relative_rms": {"limit": limit}} if limit else {"finite": {}}
+        checks: dict[str, Any] = {"relative_rms": {"limit": limit}}
         if atol:
             checks["allclose"] = {"atol": atol, "rtol": 0.0}
         logits = checks | TOP_K if edition == "small" else checks
         yield exported_case(
             f"llama.{name}",
             DATA / name.replace("@", "-"),
-            flags={"hip": ["--iree-opt-level=O3"]},
+            flags={"hip": ["--iree-opt-level=O3"], "cpu": CPU_FLAGS.get(name, [])},
             checks=[logits, checks, checks],  # The others are the new keys and values.
             # These have no smaller edition, which a bare `halo check llama` could run instead.
             requires=["gpu"] if length == 2048 else [],
