@@ -1,38 +1,73 @@
-"""The limits of every installed production-size case, which takes too long to run in CI."""
+"""The limits of every production-size case, judged without running it: that takes too long."""
 
+import subprocess
+import sys
+from pathlib import Path
+
+import attrs
 import numpy as np
 import pytest
 
-from halo_core import _judge, _tensors, list_cases, testing
+from halo_core import Generated, _judge, _tensors, list_cases, testing
 from halo_core._options import Options
 from halo_core._session import Session
 from halo_core._workshop import Desk, Observer
 
 NAMES = [row["case"] for row in list_cases("*@full")]
+PERTURBED = Path(__file__).parent / "perturbed"
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_the_reference_passes_and_its_corruptions_fail(name):
+@pytest.fixture
+def judged(name):
+    """The case's reference values, and a function that says which of such values fail."""
     case = testing.case(name)
-    if not any(case.expected):
-        pytest.skip("it has no reference")
     with Session(Options(), Observer()) as session, Desk(session.shop, name) as desk:
         references = [_judge.read_reference(_tensors.prepare(desk, v)) for v in case.expected]
 
-        def fails(number, values):
-            results = []
-            for index, reference in enumerate(references):
-                result = np.zeros(reference.shape, reference.values.dtype)
-                where = slice(None) if reference.index is None else reference.index
-                result.reshape(-1)[where] = values if index == number else reference.values.ravel()
-                results.append(result)
-            return (
-                number in _judge.judge(case, results, references, session.registry.checks).failures
-            )
+        def failing(samples):
+            results = [np.zeros(r.shape, r.values.dtype) for r in references]
+            for result, reference, values in zip(results, references, samples, strict=True):
+                result.reshape(-1)[... if reference.index is None else reference.index] = values
+            return set(_judge.judge(case, results, references, session.registry.checks).failures)
 
-        for number, reference in enumerate(references):
-            right = reference.values.ravel()
-            assert not fails(number, right)
-            shuffled, nan = np.random.default_rng(0).permutation(right), right.copy()
-            nan[-1] = np.nan
-            assert all(fails(number, wrong) for wrong in (np.zeros_like(right), shuffled, nan))
+        yield [reference.values.ravel() for reference in references], failing
+
+
+def recorded(path):
+    with np.load(path) as file:
+        return [file[key].astype(np.float32) for key in file if key != "weight"]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_reference_passes_and_its_corruptions_fail(judged):
+    references, failing = judged
+    assert not failing(references)
+    for number, right in enumerate(references):
+        shuffled, nan = np.random.default_rng(0).permutation(right), right.copy()
+        nan[-1] = np.nan
+        for wrong in (np.zeros_like(right), shuffled, nan):
+            assert failing([*references[:number], wrong, *references[number + 1 :]]) == {number}
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_model_fails_with_one_layer_perturbed(name, judged):
+    references, failing = judged
+    samples = recorded(PERTURBED / f"{name}.npz")
+    for sample, right in zip(samples, references, strict=True):
+        # Another model's results would fail too, and prove nothing.
+        assert np.corrcoef(sample, right)[0, 1] > 0.5, "run tests/perturbed/record.py again"
+    assert failing(samples)
+
+
+@pytest.mark.export
+def test_a_recording_is_what_iree_computes_with_that_weight_perturbed(tmp_path):
+    name, weight = "llama.decode@mini", "model.layers.0.mlp.down_proj.weight"
+    script = PERTURBED / "record.py"
+    subprocess.run([sys.executable, script, name, weight, "--out", tmp_path], check=True)
+    case = testing.case(name)
+    [source] = case.parameters["model"]
+    weights = Generated("halo_core._perturb:write", {"source": source, "key": weight})
+    results = testing.outputs(attrs.evolve(case, parameters={"model": weights}))
+    assert not testing.accepts(case, results)
+    for sample, result in zip(recorded(tmp_path / f"{name}.npz"), results, strict=True):
+        np.testing.assert_allclose(result.ravel(), sample, atol=0.025)

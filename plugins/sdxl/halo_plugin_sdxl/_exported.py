@@ -37,7 +37,7 @@ LIMITS = {
     "punet_fp16@full": 0.08,
     "punet_fp8@full": 0.08,
     "vae@full": 0.01,
-    "e2e@full": 0.01,
+    "e2e@full": 0.008,  # One UNet layer perturbed gives 0.010.
 }
 
 # Without these, a CPU takes hours over a production-size UNet: convolutions are over ten times
