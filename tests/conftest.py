@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 from support import DOUBLE, write
 
@@ -8,6 +10,17 @@ def _in_a_fresh_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HALO_DATA_DIR", str(tmp_path / "data"))
     write("double.mlir", DOUBLE)
+
+
+@pytest.fixture(autouse=True)
+def _forgetting_its_plugins(tmp_path, monkeypatch):
+    """A plugin that a test loads into this process must not stand in for the next test's."""
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    before = set(sys.modules)
+    yield
+    for name in sys.modules.keys() - before:
+        if str(getattr(sys.modules[name], "__file__", "")).startswith(str(tmp_path)):
+            del sys.modules[name]
 
 
 @pytest.fixture

@@ -1,7 +1,5 @@
 """`halo_core.testing` objects to what it is meant to."""
 
-import sys
-
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
@@ -16,8 +14,7 @@ def install(tmp_path, monkeypatch):
     write("toy-1.dist-info/METADATA", "Name: toy\nVersion: 1\n")
     write("toy-1.dist-info/entry_points.txt", "[halo]\ntoy = toy\n")
     monkeypatch.syspath_prepend(tmp_path)
-    yield plugin
-    sys.modules.pop("toy", None)
+    return plugin
 
 
 def test_a_sound_plugin_conforms(install):
