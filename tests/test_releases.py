@@ -11,6 +11,8 @@ ATTENTION = (
     "--input=512x512xf32=0.01",
     "--input=2x256x64xf16=0.1",
     "--device=cpu-sync",
+    # Not the host's: compiled for a Skylake's AVX-512, this model is faster on 3.3.0.
+    "--flag=--iree-llvmcpu-target-cpu=x86-64-v3",
 )
 
 
