@@ -3,45 +3,59 @@
 These names, `hookspecs`, `testing` and `export` are the whole public surface.
 """
 
+import importlib
 from typing import TYPE_CHECKING
-
-from halo_core._values.artifacts import (
-    File,
-    Generated,
-    Synthetic,
-    Tensor,
-    Url,
-    seeded_tensor,
-    seeded_weights,
-)
-from halo_core._values.cases import Case, Module, Variant
-from halo_core._values.devices import Device
-from halo_core._values.errors import HaloError, UsageError
-from halo_core._values.exported import exported_case
-from halo_core._values.hooks import hookimpl
-from halo_core._values.importers import Importer
-from halo_core._values.references import Call, Reference
-from halo_core._values.results import Check, Download, Fetcher, Finding, Metric, Output, Result
-from halo_core._values.schema import convert
-from halo_core._values.toolchain import Toolchain
-from halo_core._values.version import __version__
 
 if TYPE_CHECKING:
     from halo_core._api import bench, check, compare, list_cases
     from halo_core._plan.functions import function_cases
+    from halo_core._values.artifacts import (
+        File,
+        Generated,
+        Synthetic,
+        Tensor,
+        Url,
+        seeded_tensor,
+        seeded_weights,
+    )
+    from halo_core._values.cases import Case, Module, Variant
+    from halo_core._values.devices import Device
+    from halo_core._values.errors import HaloError, UsageError
+    from halo_core._values.exported import exported_case
+    from halo_core._values.hooks import hookimpl
+    from halo_core._values.importers import Importer
+    from halo_core._values.references import Call, Reference
+    from halo_core._values.results import Check, Download, Fetcher, Finding, Metric, Output, Result
+    from halo_core._values.schema import convert
+    from halo_core._values.toolchain import Toolchain
+    from halo_core._values.version import __version__
 else:
+    _HOMES = {
+        "_api": "bench check compare list_cases",
+        "_plan.functions": "function_cases",
+        "_values.artifacts": "File Generated Synthetic Tensor Url seeded_tensor seeded_weights",
+        "_values.cases": "Case Module Variant",
+        "_values.devices": "Device",
+        "_values.errors": "HaloError UsageError",
+        "_values.exported": "exported_case",
+        "_values.hooks": "hookimpl",
+        "_values.importers": "Importer",
+        "_values.references": "Call Reference",
+        "_values.results": "Check Download Fetcher Finding Metric Output Result",
+        "_values.schema": "convert",
+        "_values.toolchain": "Toolchain",
+        "_values.version": "__version__",
+    }
 
     def __getattr__(name):
-        """Import the API on first use, since every plugin imports this module."""
-        if name == "function_cases":
-            from halo_core._plan.functions import function_cases
+        """Import each name on first use, since every plugin and worker imports this module."""
+        for module, names in _HOMES.items():
+            if name in names.split():
+                return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
-            return function_cases
-        if name not in ("bench", "check", "compare", "list_cases"):
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from halo_core import _api
-
-        return getattr(_api, name)
+    def __dir__():
+        return [*globals(), *__all__]
 
 
 __all__ = [

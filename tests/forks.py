@@ -15,7 +15,7 @@ from pathlib import Path
 
 # Those with extras to import, which few runs need.
 _NOT_IMPORTED = ("halo_core._cluster", "halo_core._cli.worker", "halo_core._pytest")
-_NOT_IMPORTED += ("halo_core.export", "halo_core.testing", "halo_core.__main__")
+_NOT_IMPORTED += ("halo_core.export", "halo_core.testing")
 
 
 def python_settings(environment):
@@ -49,7 +49,7 @@ def run(arguments, environment):
 
 
 def _serve():
-    import halo_core._cli
+    import halo_core.__main__
 
     for module in pkgutil.walk_packages(halo_core.__path__, "halo_core."):
         if not module.name.startswith(_NOT_IMPORTED):
@@ -68,7 +68,7 @@ def _serve():
             opened = os.open(file, os.O_RDWR | os.O_CREAT)
             os.dup2(opened, number)
             os.close(opened)
-        sys.exit(halo_core._cli.main())
+        sys.exit(halo_core.__main__.main())
 
 
 if __name__ == "__main__":

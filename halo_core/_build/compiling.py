@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import attrs
-import msgspec
+from msgspec import convert
 
+from msgspec import Struct
 from halo_core._system import machine
 from halo_core._values.artifacts import File
 from halo_core._values.errors import Failure
@@ -17,7 +18,6 @@ from halo_core._values.errors import HaloError
 from halo_core._values.errors import Unavailable, UsageError
 from halo_core._iree import compiler, cpus, modules
 from halo_core._values.records import to_dict
-from halo_core._iree import dispatches
 from halo_core._iree import parameters
 from halo_core._iree import runtime
 from halo_core._iree import toolchains
@@ -59,8 +59,7 @@ class Recipe:
         return [self.flags, digests, *self.tools]
 
 
-@attrs.frozen
-class Compiled:
+class Compiled(Struct, frozen=True):
     binary: LocalFile
     seconds: float
     size: int
@@ -173,7 +172,7 @@ class Compiler:
             return to_dict(modules.interface(self._supervisor, self._toolchain, binary.path))
 
         key = make_key("probe", "exports", binary.digest)
-        return msgspec.convert(self._leases.facts(key, read), modules.Interface)
+        return convert(self._leases.facts(key, read), modules.Interface)
 
     def ir(self, recipe: Recipe, phase: str) -> str:
         """Return the IR after a `--compile-to` phase, without its large constants."""
@@ -183,10 +182,14 @@ class Compiler:
 
     def split(self, recipe: Recipe) -> Entry:
         """Return the module's dispatches: the IR and a benchmark of each, and where it is used."""
+        from halo_core._iree import dispatches
+
         return self.ensure(recipe, dispatches.split_command, dispatches.split_in)
 
     def resources(self, recipe: Recipe) -> Mapping[str, Mapping[str, int]]:
         """Return each AMD kernel's registers, spills and shared memory."""
+        from halo_core._iree import dispatches
+
         return self.ensure(recipe, dispatches.assembly_command, dispatches.resources_in).facts
 
     def ensure(

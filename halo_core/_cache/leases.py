@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import attrs
+from msgspec import Struct
 
 from halo_core._cache.store import Build, Check, Entry, Store
 from halo_core._cache.urls import Network, parse_mirror
@@ -23,15 +23,14 @@ if TYPE_CHECKING:
     from halo_core._cache.second_cache import SecondCache
 
 
-@attrs.frozen
-class Prebuilt:
+class Prebuilt(Struct, frozen=True):
     """An entry that another machine built: its files and facts, or its failure."""
 
     worker: str
     cached: bool
     seconds: float
-    files: Mapping[str, bytes] = attrs.field(factory=dict)
-    facts: Mapping[str, Any] = attrs.field(factory=dict)
+    files: Mapping[str, bytes] = {}
+    facts: Mapping[str, Any] = {}
     failure: str | None = None
 
     def unpack(self, folder: Path) -> Mapping[str, Any]:

@@ -1,6 +1,5 @@
 """The command line. Each command is one module, imported only when it is wanted."""
 
-import gc
 import importlib
 import os
 import signal
@@ -127,9 +126,4 @@ def main() -> None:
         signal.signal(number, _interrupt)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As under nohup.
         signal.signal(signal.SIGHUP, _interrupt)
-    # Start-up makes few cycles and many objects, and the collector's passes over them add up.
-    gc.set_threshold(50_000)
-    try:
-        halo(prog_name="halo")
-    finally:
-        gc.freeze()
+    halo(prog_name="halo")

@@ -9,9 +9,8 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import attrs
 import click
-from msgspec import UNSET, UnsetType
+from msgspec import UNSET, Struct, UnsetType
 
 from halo_core._cli import options, output
 from halo_core._history import runs
@@ -64,8 +63,7 @@ formats = options.group(
 )
 
 
-@attrs.frozen
-class Reports:
+class Reports(Struct, frozen=True):
     files: dict[str, str]  # By format; "-" is standard output.
     csv_append: bool
     bins: int

@@ -22,15 +22,14 @@ _MOST_READ = 64 << 20
 _STATISTICS = "statistics.json"
 _BRIEF = ("--mlir-elide-elementsattrs-if-larger=8", "--mlir-elide-resource-strings-if-larger=8")
 
-_BAD_FLAG = re.compile(
-    r"^iree-compile: (Unknown command line argument|for the -.* option:|Too many positional)"
+_BAD_FLAG = (
+    r"(?mi)^iree-compile: (Unknown command line argument|for the -.* option:|Too many positional)"
     r"|error: Unknown (ROCM|HIP|CUDA|Vulkan) target"
     r"|target (backend|device) .* not registered|references unregistered device"
-    r"|does not refer to a registered pass|failed to find tool `",
-    re.M | re.I,
+    r"|does not refer to a registered pass|failed to find tool `"
 )
-_BAD_SPEC = re.compile(
-    r"(load|parse|open).*(tuning spec|transform (dialect )?library)|named sequence with name", re.I
+_BAD_SPEC = (
+    r"(?i)(load|parse|open).*(tuning spec|transform (dialect )?library)|named sequence with name"
 )
 # How files start that get saved under an MLIR file's name.
 _FOREIGN = {
@@ -122,11 +121,11 @@ def invoke(supervisor: Supervisor, argv: Sequence[str], folder: Path) -> Finishe
     refuse_cut_files(folder)
     if done.status in (126, 127):
         raise Unavailable(f"iree-compile cannot start: {log}")
-    if done.status > 0 and _BAD_FLAG.search(log):
+    if done.status > 0 and re.search(_BAD_FLAG, log):
         cause = re.sub(r"^iree-compile: |\s+Try: .*", "", log, flags=re.M)
         raise UsageError(f"iree-compile refuses a flag: {' '.join(cause.splitlines()[:2])}")
     # With a transform library that does not parse, it prints an error and carries on without it.
-    if has_spec and (_BAD_SPEC.search(log) if done.status else "error: " in log):
+    if has_spec and (re.search(_BAD_SPEC, log) if done.status else "error: " in log):
         raise UsageError(f"the tuning spec cannot be used.\n{log}")
     if done.status:
         raise Failure(f"iree-compile {done.ending}.\n{log}")

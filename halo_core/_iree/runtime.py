@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 import attrs
+from msgspec import Struct
 
 from halo_core._iree import flags as iree_flags
 from halo_core._iree import modules
@@ -31,22 +32,21 @@ _HALOS_OWN = re.compile(
 )
 # What the help text leaves out of its list of values.
 _UNLISTED = re.compile(r"--(device_allocator|task_topology_cpu_ids|executable_plugin|time_unit)")
-_MISFIT = re.compile(
-    r"mismatch; expected.*hal\.buffer_view\.assert|parsing function inputs"
+_MISFIT = (
+    r"(?s)mismatch; expected.*hal\.buffer_view\.assert|parsing function inputs"
     r"|input list and function mismatch|flag '.*' not recognized|FLAGS ERROR"
     r"|NOT_FOUND;.*(parameter|no provider registered|required module)"
-    r"|parameter range out of bounds",
-    re.S,
+    r"|parameter range out of bounds"
 )
-_OTHER_RELEASE = re.compile(
+_OTHER_RELEASE = (
     r"(bytecode|module 'hal\w*') version mismatch|required module features"
     r"|import function hal\S* signature mismatch|required import 'hal"
 )
-_NO_DEVICE = re.compile(
+_NO_DEVICE = (
     r"creating (driver for device|device|default device)|INCOMPATIBLE; HAL dev"
     r"|Could not open '/lib|version `GLIBC"  # From an emulator, and from an old system's loader.
 )
-_DISK = re.compile(r"(failed|unable) to open file")
+_DISK = r"(failed|unable) to open file"
 _MILLISECONDS = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "s": 1e3}
 
 # A child's peak memory starts at its parent's, so a small process stands between halo and the tool.
@@ -63,8 +63,7 @@ sys.exit(os.WEXITSTATUS(status))
 """
 
 
-@attrs.frozen
-class Written:
+class Written(Struct, frozen=True):
     """A result on disk: raw elements of `type` or, without one, a `.npy` file."""
 
     path: Path
@@ -122,16 +121,16 @@ def _raise_for(done: Finished, tool: str, detail: str = "") -> None:
         return
     log = re.sub(r"\x1b\[\d+m", "", f"{detail}\n{done.stderr}").strip()
     log = re.sub(r"^\s*\S+\.[ch]c?:\d+: ", "", log, flags=re.M)
-    if _OTHER_RELEASE.search(log):
+    if re.search(_OTHER_RELEASE, log):
         raise modules.unloadable("the module", log)
-    if _MISFIT.search(log):
+    if re.search(_MISFIT, log):
         cause = re.sub(r"; while invoking native.*?(?=`|\Z)", ". ", log, count=1, flags=re.S)
         if "but have f64" in log:
             cause += "\nIREE turns f64 into f32 unless --iree-input-demote-f64-to-f32=false."
         raise UsageError(f"the inputs, weights or flags do not fit the function: {cause}")
-    if _NO_DEVICE.search(log) or done.status in (126, 127):
+    if re.search(_NO_DEVICE, log) or done.status in (126, 127):
         raise Unavailable(f"the device cannot run this module.\n{log}")
-    if _DISK.search(log):
+    if re.search(_DISK, log):
         raise Unavailable(f"{tool} could not read or write a file.\n{log}")
     raise Failure(f"{tool} {done.ending if done.status else 'reported an error'}.\n{log}")
 

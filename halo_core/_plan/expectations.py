@@ -1,17 +1,15 @@
 """Reading `expectations.toml`: failures that are known, and golden values."""
 
-import difflib
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
-import attrs
 from msgspec import Meta, Struct
 
 from halo_core._system.files import read_text
 from halo_core._values.cases import STAGES
-from halo_core._values.errors import UsageError, nearest
+from halo_core._values.errors import UsageError, is_misspelling, nearest
 from halo_core._values.expectations import Golden, Xfail
 from halo_core._values.schema import FromZero, convert
 
@@ -50,8 +48,7 @@ class _Value(Struct, forbid_unknown_fields=True):
     tolerance: FromZero | None = None
 
 
-@attrs.frozen
-class Expectations:
+class Expectations(Struct, frozen=True):
     path: Path | str
     xfails: tuple[Xfail, ...]
     goldens: Mapping[str, tuple[Golden, ...]]  # By case.
@@ -64,7 +61,7 @@ class Expectations:
                 hint = nearest(name, cases)
                 yield f"{self.path}: the rule for {name} matches no known case.{hint}"
         for variant in {golden.variant for goldens in self.goldens.values() for golden in goldens}:
-            if variant != "default" and difflib.get_close_matches(variant, ["default"], cutoff=0.8):
+            if is_misspelling(variant, ["default"]):
                 yield f"{self.path}: goldens name the variant {variant}. Did you mean default?"
 
 

@@ -6,7 +6,7 @@ import pkgutil
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from types import SimpleNamespace
+from types import ModuleType
 from typing import Any
 
 import attrs
@@ -66,7 +66,8 @@ class Plugin:
     @functools.cached_property
     def callers(self) -> Mapping[str, pluggy.HookCaller]:
         """The hooks that it implements, each as a function that calls this plugin alone."""
-        manager, used = pluggy.PluginManager(entry_points.GROUP), {}
+        manager, used = pluggy.PluginManager(entry_points.GROUP), []
+        specs, functions = ModuleType("specs"), ModuleType(self.module)  # pluggy reads every name.
         for name, member in inspect.getmembers(self.code, inspect.isroutine):
             options = manager.parse_hookimpl_opts(self.code, name)
             hook = (options and options.get("specname")) or name
@@ -74,13 +75,15 @@ class Plugin:
                 hint = nearest(hook, _HOOKS)
                 raise UsageError(f"the plugin {self.name} has an unknown hook {hook}.{hint}")
             if options is not None:
-                used[hook] = getattr(hooks, hook)
+                setattr(specs, hook, getattr(hooks, hook))
+                setattr(functions, name, member)
+                used.append(hook)
             elif member.__name__ in _HOOKS:
                 raise UsageError(f"{name} in the plugin {self.name} lacks @hookimpl.")
         try:
             if used:
-                manager.add_hookspecs(SimpleNamespace(**used))  # type: ignore[arg-type]
-                manager.register(self.code, self.name)
+                manager.add_hookspecs(specs)
+                manager.register(functions, self.name)
         except (pluggy.PluginValidationError, ValueError) as error:
             raise UsageError(f"the plugin {self.name} cannot be registered: {error}") from None
         return {hook: getattr(manager.hook, hook) for hook in used}

@@ -11,7 +11,6 @@ import attrs
 from halo_core._cache import urls
 from halo_core._iree import thresholds
 from halo_core._plan import arguments
-from halo_core._plan.functions import function_cases
 from halo_core._values.artifacts import ANY_SCOPE, File, Synthetic, Url, Value
 from halo_core._values.cases import Case, Checks, Module
 from halo_core._values.errors import UsageError, nearest
@@ -157,7 +156,11 @@ def _by_function(target: str, options: Options) -> list[Case]:
     """Return a file's one case or, for a check test or a dumped benchmark, one per function."""
     whole = _file_case(target, options)
     is_bare = is_own_file(target) and "://" not in target and not (whole.inputs or whole.expected)
-    parts = function_cases(target) if is_bare and Path(target).stat().st_size <= _LARGEST else []
+    if not is_bare or Path(target).stat().st_size > _LARGEST:
+        return [whole]
+    from halo_core._plan.functions import function_cases
+
+    parts = function_cases(target)
     if options.function:
         parts = [attrs.evolve(p, name=target) for p in parts if p.function == options.function]
     return [

@@ -1,7 +1,6 @@
 """Comparisons as plain text."""
 
 import math
-import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -175,7 +174,7 @@ def overall(records: Sequence[Comparison]) -> Iterator[str]:
     if not timed:
         return
     logs = [math.log(record.ratio or 1) for record in timed]
-    yield f"geometric mean of {len(logs)} ratios: {math.exp(statistics.fmean(logs)):.3f}x"
+    yield f"geometric mean of {len(logs)} ratios: {math.exp(sum(logs) / len(logs)):.3f}x"
     if width := (logs[0] - logs[-1]) / _BINS:
         bins = Counter(min(int((value - logs[-1]) / width), _BINS - 1) for value in logs)
         for number in range(_BINS):

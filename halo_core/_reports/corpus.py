@@ -6,7 +6,6 @@ members the whole corpus has, and `info["flops"]` turns a latency into a rate.
 
 import bisect
 import math
-import statistics
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
@@ -126,7 +125,7 @@ def _summary(corpus: str, members: list[JobRecord], bins: int, speedup: Speedup 
         tally=figures.tally(members),
         measured=len(values),
         unit=RATE if has_rates else "ms",
-        mean=statistics.geometric_mean(values) if values else None,
+        mean=_geometric_mean(values) if values else None,
         percentiles={rank: _percentile(values, rank) for rank in _PERCENTILES if values},
         histogram=_histogram(values, bins),
         worst=[(case, value) for value, case in (timed if has_rates else timed[::-1])[:_WORST]],
@@ -134,6 +133,12 @@ def _summary(corpus: str, members: list[JobRecord], bins: int, speedup: Speedup 
         not_passed={outcome: cases for outcome, cases in by_outcome.items() if cases},
         speedup=speedup,
     )
+
+
+def _geometric_mean(values: Sequence[float]) -> float:
+    from statistics import geometric_mean  # Late, since it is slow to import.
+
+    return geometric_mean(values)
 
 
 def _speedup(
@@ -144,7 +149,7 @@ def _speedup(
         for case, record in own.items()
         if case in base and (theirs := latency(base[case])) and (ours := latency(record))
     ]
-    return Speedup(over, statistics.geometric_mean(ratios), len(ratios)) if ratios else None
+    return Speedup(over, _geometric_mean(ratios), len(ratios)) if ratios else None
 
 
 def _share_of_limit(record: JobRecord) -> float:

@@ -10,8 +10,8 @@ _MOST_LINES = 12
 _LINE_WIDTH = 400
 _ERROR_WIDTH = 4000
 _MOST_NAMED = 20
-_ERROR = re.compile(r"(?:^|(?<=: ))error: .*|LLVM ERROR: .*|Assertion .* failed.*")
-_DIAGNOSTIC = re.compile(r"(?:^|: )(?:error|warning|note|remark): ")
+_ERROR = r"(?:^|(?<=: ))error: .*|LLVM ERROR: .*|Assertion .* failed.*"
+_DIAGNOSTIC = r"(?:^|: )(?:error|warning|note|remark): "
 
 
 def shorten(line: str, width: int) -> str:
@@ -28,7 +28,7 @@ def reason(record: Record) -> str:
 
 def _first_error(lines: Sequence[str]) -> tuple[int, str] | None:
     """Return the line's number and the error. A tool's log follows halo's own first line."""
-    matches = ((number, _ERROR.search(line)) for number, line in enumerate(lines[1:], 1))
+    matches = ((number, re.search(_ERROR, line)) for number, line in enumerate(lines[1:], 1))
     return next(((number, match[0]) for number, match in matches if match), None)
 
 
@@ -37,7 +37,7 @@ def excerpt(record: Record) -> str:
     lines = record.full_message.splitlines()
     if len(lines) > _MOST_LINES and (first := _first_error(lines)):
         lines = [lines[0], *lines[first[0] :]]
-        later = (n for n, line in enumerate(lines[2:], 2) if _DIAGNOSTIC.search(line))
+        later = (n for n, line in enumerate(lines[2:], 2) if re.search(_DIAGNOSTIC, line))
         lines = lines[: next(later, None)]
     whole = (0, (_first_error(lines) or (0,))[0])
     return "\n".join(

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Protocol
 
-import attrs
+from msgspec import Struct
 
 from halo_core._cache.leases import Cache, Leases
 from halo_core._plan.registry import Registry
@@ -25,8 +25,7 @@ class Executor(Protocol):
         """Give `take` each unit with its record, one at a time and in any order."""
 
 
-@attrs.frozen
-class LocalExecutor:
+class LocalExecutor(Struct, frozen=True):
     _cache: Cache
     _registry: Registry
     _threads: int

@@ -1,6 +1,5 @@
 """Holding metrics against their goldens."""
 
-import difflib
 import math
 from collections.abc import Callable, Mapping, Sequence
 
@@ -8,7 +7,14 @@ import attrs
 
 from halo_core._system import contention
 from halo_core._values.devices import Host
-from halo_core._values.errors import Failure, HaloError, Unavailable, UsageError, nearest
+from halo_core._values.errors import (
+    Failure,
+    HaloError,
+    Unavailable,
+    UsageError,
+    is_misspelling,
+    nearest,
+)
 from halo_core._values.expectations import TIME_TOLERANCE, Golden
 from halo_core._values.jobs import Job
 from halo_core._values.records import GateRow
@@ -42,8 +48,7 @@ def apply(
     known = [*metrics, *_MEASURED_ONLY]
     for name, golden in goldens.items():
         # A job that is not timed lacks many a metric rightly, so only a near miss is refused.
-        is_misspelt = name not in known and difflib.get_close_matches(name, known, cutoff=0.8)
-        if name not in metrics and (remeasure or is_misspelt):
+        if name not in metrics and (remeasure or is_misspelling(name, known)):
             hint = nearest(name, known)
             raise UsageError(f"{golden.place}: this job has no metric {name}.{hint}")
         if name in metrics and is_time(metrics[name].unit) and sku and golden.on != sku:

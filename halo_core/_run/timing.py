@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 
 import attrs
-from msgspec import structs
+from msgspec import Struct, structs
 
 from halo_core._iree import runtime
 from halo_core._run.runner import Runner
@@ -22,8 +22,7 @@ FEWEST_REPETITIONS = 2  # The first one warms up.
 FAR_APART = 8
 
 
-@attrs.frozen
-class Pace:
+class Pace(Struct, frozen=True):
     """How long a launch goes on."""
 
     launch_ms: float  # What its calls may take, if there are to be more than two.

@@ -1,7 +1,6 @@
 """One job through its stages. Each function takes a trial further, and returns the new one."""
 
 import shutil
-import statistics
 import time
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -215,7 +214,8 @@ def metrics(trial: Trial, registry: Registry) -> Mapping[str, Metric]:
     def total(counts: Sequence[int | None]) -> int | None:
         return sum(filter(None, counts)) if any(count is not None for count in counts) else None
 
-    samples = tuple(map(min, trial.launches))
+    if samples := tuple(map(min, trial.launches)):
+        from statistics import median  # Late, since it is slow to import.
     result = Result(
         case=trial.job.case,
         device=trial.job.place.device,
@@ -224,7 +224,7 @@ def metrics(trial: Trial, registry: Registry) -> Mapping[str, Metric]:
         transient_memory=total([module.transient_memory for module in modules]),
         compile_seconds=sum(module.seconds for module in modules),
         peak_memory=trial.ran.peak_memory if trial.ran else None,
-        latency_ms=statistics.median(samples) if samples else None,
+        latency_ms=median(samples) if samples else None,
         latency_samples_ms=samples,
         call_samples_ms=trial.call_samples,
     )

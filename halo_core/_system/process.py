@@ -25,7 +25,7 @@ _STDERR_KEPT = 32 << 10
 # No program sends itself these: they come from a user, a batch system, or a kernel out of memory.
 _FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 # What LLVM, the C library and IREE's runtime print when the machine refuses them something.
-_REFUSED = re.compile(
+_REFUSED = (
     r"No space left on device|Disk quota exceeded|File too large|File size limit exceeded"
     r"|out of disk space|Cannot allocate memory|LLVM ERROR: out of memory|std::bad_alloc"
     r"|libc allocator failed|failed to map segment|Too many open files"
@@ -169,5 +169,5 @@ def _refuse_if_exhausted(done: Finished, tool: str, folder: Path | None) -> None
     if done.status == -signal.SIGXFSZ:
         file = f"its output in {folder}, or a temporary file" if folder else "a file"
         raise Exhausted(f"{tool} cannot write {file}: File too large. See `ulimit -f`.")
-    if line := next(filter(_REFUSED.search, done.stderr.splitlines()), None):
+    if line := next((x for x in done.stderr.splitlines() if re.search(_REFUSED, x)), None):
         raise Exhausted(f"{tool} was stopped by this machine, for lack of disk or memory: {line}")

@@ -35,6 +35,15 @@ class Stopped(HaloError):
     """The whole run is ending, on a signal or at its deadline."""
 
 
+def is_misspelling(word: str, known: Iterable[str]) -> bool:
+    """Say whether `word` is none of the known names, but nearly one."""
+    if word in (names := set(known)):
+        return False
+    import difflib
+
+    return bool(difflib.get_close_matches(word, names, cutoff=0.8))
+
+
 def nearest(word: str, known: Iterable[str]) -> str:
     """Return a sentence that offers the spellings closest to `word`, or else a few known names."""
     import difflib

@@ -4,7 +4,7 @@ import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, SupportsFloat
 
 import attrs
 
@@ -31,6 +31,10 @@ class Output:
     element: str
 
 
+def _float(value: SupportsFloat) -> float:
+    return float(value)  # attrs is slow to read the signature of `float` itself.
+
+
 @attrs.frozen
 class Finding:
     """A check's answer. It passes when `error` is at most `limit`.
@@ -39,8 +43,8 @@ class Finding:
     that is not the one that differs most.
     """
 
-    error: float = attrs.field(converter=float)
-    limit: float = attrs.field(converter=float)
+    error: float = attrs.field(converter=_float)
+    limit: float = attrs.field(converter=_float)
     detail: str = ""
     worst: int | None = attrs.field(default=None, kw_only=True)
 
