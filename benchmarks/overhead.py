@@ -1,6 +1,6 @@
 """What halo adds to IREE's bare binaries, warm and cold, as ratios from one run.
 
-Usage: python benchmarks/overhead.py [warm] [cold] [weights]
+Usage: python benchmarks/overhead.py [tiny] [warm] [cold] [weights]
 """
 
 import json
@@ -22,7 +22,7 @@ from halo_core._build import seeded
 from halo_core._iree import toolchains
 
 LAYERS, WIDTH = 8, 4096  # 512 MiB of f32.
-ROUNDS = 15
+ROUNDS = 40
 DEMO = "sdxl.punet_fp8"
 WRITE_WEIGHTS = """
 from pathlib import Path
@@ -36,6 +36,13 @@ def seconds(argv: Sequence[object], folder: Path) -> float:
     start = time.perf_counter()
     subprocess.run(list(map(str, argv)), cwd=folder, check=True, capture_output=True)
     return time.perf_counter() - start
+
+
+def in_turn(
+    ours: Sequence[object], theirs: Sequence[object], folder: Path
+) -> list[tuple[float, float]]:
+    """Time two commands in pairs, so that a change in the machine's speed reaches both."""
+    return [(seconds(ours, folder), seconds(theirs, folder)) for _ in range(ROUNDS)]
 
 
 def halo(*arguments: object) -> list[object]:
@@ -81,8 +88,7 @@ def warm(folder: Path) -> None:
     ours = halo("check", "model.mlir", *files)
     seconds(ours, folder)
     theirs = bare(steps(folder)["run"])
-    pairs = [(seconds(ours, folder), seconds(theirs, folder)) for _ in range(ROUNDS)]
-    report("warm check, 512 MiB of weights", *map(statistics.median, zip(*pairs, strict=True)))
+    report("warm check, 512 MiB of weights", in_turn(ours, theirs, folder))
 
 
 def tiny(folder: Path) -> None:
@@ -93,8 +99,7 @@ def tiny(folder: Path) -> None:
     ours = halo("check", "tiny.mlir", "--input=4xf32=1 2 3 4", "--expected_output=4xf32=2 4 6 8")
     seconds(ours, folder)
     theirs = [sys.executable, "-c", "import numpy"]
-    pairs = [(seconds(ours, folder), seconds(theirs, folder)) for _ in range(ROUNDS)]
-    report("warm check, tiny module", *map(statistics.median, zip(*pairs, strict=True)))
+    report("warm check, tiny module", in_turn(ours, theirs, folder))
 
 
 def cold(folder: Path) -> None:
@@ -105,7 +110,7 @@ def cold(folder: Path) -> None:
     assert isinstance(source, File)
     (folder / "module.mlir").write_bytes(lzma.decompress(source.path.read_bytes()))
     same = [done["compile"], done["run"], *[done["measure"]] * len(done["measure"]["launches"])]
-    report(f"cold bench, {DEMO}", ours, sum(seconds(bare(step), folder) for step in same))
+    report(f"cold bench, {DEMO}", [(ours, sum(seconds(bare(step), folder) for step in same))])
 
 
 def weights(folder: Path) -> None:
@@ -119,8 +124,10 @@ def weights(folder: Path) -> None:
         print(f"{size / 2**20:.0f} MiB of seeded weights: a peak of {peak / 2**10:.0f} MiB")
 
 
-def report(title: str, ours: float, theirs: float) -> None:
-    print(f"{title}: halo {ours:.3f} s, bare {theirs:.3f} s, ratio {ours / theirs:.2f}")
+def report(title: str, pairs: Sequence[tuple[float, float]]) -> None:
+    ratio = statistics.median(ours / theirs for ours, theirs in pairs)
+    ours, theirs = map(statistics.median, zip(*pairs, strict=True))
+    print(f"{title}: halo {ours:.3f} s, bare {theirs:.3f} s, ratio {ratio:.2f}")
 
 
 def main() -> None:
