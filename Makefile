@@ -28,7 +28,7 @@ test-extra: $(VENV)/.export
 
 # What is too slow for CI. Every production-size model is compiled for gfx942, against its goldens.
 test-full: $(VENV)/.export
-	$(BIN)/pytest -q -m full
+	$(BIN)/pytest -q -n auto --dist loadgroup -m full
 
 lint: $(VENV)/.export
 	$(BIN)/ruff check .
