@@ -19,6 +19,7 @@ from unittest import mock
 
 import attrs
 import numpy as np
+from msgspec import structs
 
 from halo_core._build import tensors as _tensors
 from halo_core._build.fingerprint import artifacts
@@ -210,7 +211,7 @@ def conform(plugin: str, targets: Sequence[str] = ()) -> None:
         own = {name for name, owner in owners.items() if owner.name == plugin}
         assert own, "\n".join([f"the plugin {plugin} yields no cases", *listener.warnings])
         listener.warnings.clear()  # Those so far are about other plugins.
-        session.catalogue.selection = attrs.evolve(
+        session.catalogue.selection = structs.replace(
             session.catalogue.selection,
             settled=[case for case in session.catalogue.selection.settled if case.name in own],
             open_edition=[

@@ -11,6 +11,7 @@ import attrs
 from msgspec import convert
 
 from msgspec import Struct
+from msgspec import Struct, field, structs
 from halo_core._system import machine
 from halo_core._values.artifacts import File
 from halo_core._values.errors import Failure
@@ -39,8 +40,7 @@ Command = Callable[[Toolchain, str, Sequence[str]], list[str]]
 Work = Callable[[Supervisor, Toolchain, Sequence[str], Path], Mapping[str, Any]]
 
 
-@attrs.frozen
-class Recipe:
+class Recipe(Struct, frozen=True):
     """One compile, free of the names and places that its inputs have on this machine."""
 
     source: str
@@ -204,7 +204,7 @@ class Compiler:
         key = make_key(
             "compile",
             self.digest,
-            attrs.evolve(recipe, flags=argv[1:]).content,
+            structs.replace(recipe, flags=argv[1:]).content,
             self.target_cpu(cpus.HOST) if any(map(iree_flags.targets_host, flags)) else None,
             compiler.environment(),
             os.urandom(16).hex() if any(map(iree_flags.writes_files, flags)) else None,
@@ -242,7 +242,7 @@ class Compiler:
         specs = {flag.partition("=")[2] for flag in tuned.flags if iree_flags.names_spec(flag)}
         if not specs:
             return
-        plain = attrs.evolve(
+        plain = structs.replace(
             tuned,
             flags=[flag for flag in tuned.flags if not iree_flags.names_spec(flag)],
             files={name: local for name, local in tuned.files.items() if name not in specs},

@@ -10,6 +10,7 @@ from urllib.parse import quote
 import attrs
 from msgspec import Struct, structs
 
+from msgspec import Struct, field, structs
 from halo_core._build import npy, random_inputs, tensors
 from halo_core._build.compiling import Recipe
 from halo_core._build.files import code_key, fetch
@@ -38,8 +39,7 @@ class _About(Struct, forbid_unknown_fields=True):
     flags: list[str] = []
 
 
-@attrs.frozen
-class Original:
+class Original(Struct, frozen=True):
     """A model before its import, with all that decides the import but the toolchain."""
 
     files: Sequence[LocalFile]  # Its own, then its companions.
@@ -53,7 +53,7 @@ class Original:
     def in_place_of_source(self, recipe: Recipe) -> Recipe:
         """Return a compile of the imported module, as if it were of the model itself."""
         model = structs.replace(self.files[0], digest=self.digest)
-        return attrs.evolve(recipe, files={**recipe.files, recipe.source: model})
+        return structs.replace(recipe, files={**recipe.files, recipe.source: model})
 
 
 def original(job: Job, leases: Leases) -> Original:

@@ -6,6 +6,7 @@ from pathlib import Path
 import attrs
 from msgspec import structs
 
+from msgspec import Struct, field, structs
 from halo_core._build import importing, random_inputs, tensors, weights
 from halo_core._build.compiling import Compiled, Compiler, Recipe, recipe
 from halo_core._build.files import fetch, local_in
@@ -22,15 +23,14 @@ from halo_core._values.jobs import Job
 from halo_core._values.programs import LocalFile, Program, RawValue
 
 
-@attrs.frozen(kw_only=True)
-class Workload:
+class Workload(Struct, frozen=True, kw_only=True):
     """A job's files and flags, with nothing of the toolchain."""
 
     recipes: Sequence[Recipe]
     function: str | None
-    weights: Mapping[str, Sequence[LocalFile]] = attrs.field(factory=dict)
+    weights: Mapping[str, Sequence[LocalFile]] = field(default_factory=dict)
     inputs: Sequence[RawValue] = ()
-    timed_calls: Mapping[str, Sequence[RawValue]] = attrs.field(factory=dict)
+    timed_calls: Mapping[str, Sequence[RawValue]] = field(default_factory=dict)
     expected: Sequence[RawValue | None] = ()
     run_flags: Sequence[str] = ()
     benchmark_flags: Sequence[str] = ()
@@ -53,8 +53,7 @@ class Workload:
         )[:32]
 
 
-@attrs.frozen
-class Build:
+class Build(Struct, frozen=True):
     """How far a job got on its way to a program, and what stopped it."""
 
     stage: str = "fetch"
@@ -95,11 +94,11 @@ def build(job: Job, goal: str, leases: Leases) -> Build:
     try:
         is_known = any(rule.stage == "compile" for rule in job.xfails)
         compiler = Compiler(leases, job.toolchain, keeps_failures=is_known)
-        done, misfit = attrs.evolve(done, compiler=compiler), None
+        done, misfit = structs.replace(done, compiler=compiler), None
         if original := importing.original(job, leases) if job.importer else None:
-            done = attrs.evolve(done, stage="compile")  # Where a failed import counts.
+            done = structs.replace(done, stage="compile")  # Where a failed import counts.
             job = importing.imported(job, goal, original, compiler.digest, leases)
-            done = attrs.evolve(done, stage="fetch")
+            done = structs.replace(done, stage="fetch")
         try:
             workload = _gather(job, goal, compiler, leases)
         except UsageError as error:
@@ -107,19 +106,19 @@ def build(job: Job, goal: str, leases: Leases) -> Build:
                 raise
             # A suite's own harness compiles first, and its lists of failures count on that.
             workload, misfit = _gather(job, "compile", compiler, leases), error
-        done = attrs.evolve(done, workload=attrs.evolve(workload, original=original))
+        done = structs.replace(done, workload=structs.replace(workload, original=original))
         if reaches(goal, "compile"):
-            done = attrs.evolve(done, stage="compile")
-            done = attrs.evolve(done, modules=[_compile(compiler, r) for r in workload.recipes])
+            done = structs.replace(done, stage="compile")
+            done = structs.replace(done, modules=[_compile(compiler, r) for r in workload.recipes])
         if reaches(goal, "run"):
-            done = attrs.evolve(done, stage="run")
+            done = structs.replace(done, stage="run")
             if misfit:
                 raise misfit
             sources = [r.files[r.source] for r in workload.recipes if not r.is_compiled]
             compiler.check_weights(sources, workload.weights)
-            done = attrs.evolve(done, program=_program(job, done, leases))
+            done = structs.replace(done, program=_program(job, done, leases))
     except Exception as error:
-        return attrs.evolve(done, error=as_halo_error(error))
+        return structs.replace(done, error=as_halo_error(error))
     return done
 
 

@@ -6,6 +6,7 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
 
 import attrs
+from msgspec import Struct
 
 from halo_core._system.progress import JobLog
 from halo_core._system.workers import Workers
@@ -57,8 +58,7 @@ def download_in(
     )
 
 
-@attrs.frozen
-class Network:
+class Network(Struct, frozen=True):
     fetchers: Mapping[str, Fetcher]
     mirrors: Sequence[tuple[str, str]] = ()
     offline: bool = False

@@ -5,8 +5,8 @@ import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import attrs
 import numpy as np
+from msgspec import structs
 
 from halo_core import _interpreter
 from halo_core._build import tensors
@@ -50,7 +50,7 @@ def write_executable(
 ) -> None:
     """Write the folder for one executable of a compile, which fails by itself."""
     others = {name: file for name, file in recipe.files.items() if name != recipe.source}
-    repro.copy_sources(attrs.evolve(recipe, files=others), folder)
+    repro.copy_sources(structs.replace(recipe, files=others), folder)
     shutil.copyfile(source, folder / _SOURCE)
     _finish(job, [_line(["iree-compile", _SOURCE, *flags, "-o", "repro.bin"])], [], text, folder)
 

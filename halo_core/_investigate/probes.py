@@ -99,7 +99,7 @@ class Tracer(Locator):
                 built = build(job, self.goal, leases) if trial.is_sound else trial.build
         except Exception as error:
             return trial.failed(error)
-        return attrs.evolve(trial, build=built, error=trial.error or built.error)
+        return structs.replace(trial, build=built, error=trial.error or built.error)
 
     def find(self, trial: Trial, registry: Registry) -> Location:
         with trial.runner.sharing():

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 
 import attrs
+from msgspec import structs
 
 from halo_core._cache.leases import Leases
 from halo_core._cache.store import fingerprint
@@ -84,7 +85,7 @@ def _held_against(untuned: Trial, trial: Trial) -> Trial:
     try:
         if untuned.error:
             raise untuned.error
-        if difference := agreement.difference(untuned, attrs.evolve(trial, job=bare)):
+        if difference := agreement.difference(untuned, structs.replace(trial, job=bare)):
             raise Failure(difference)
     except Exception as error:
         return trial.failed(error)

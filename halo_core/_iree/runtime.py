@@ -7,7 +7,6 @@ import sys
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
-import attrs
 from msgspec import Struct
 
 from halo_core._iree import flags as iree_flags
@@ -70,8 +69,7 @@ class Written(Struct, frozen=True):
     type: TensorType | None = None
 
 
-@attrs.frozen
-class Ran:
+class Ran(Struct, frozen=True):
     argv: Sequence[str]
     seconds: float
     results: Sequence[Written]

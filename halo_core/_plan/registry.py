@@ -9,8 +9,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import attrs
 import pluggy
+from msgspec import Struct
 
 from halo_core import _builtin
 from halo_core._builtin.devices import RESERVED
@@ -46,8 +46,7 @@ _NAMED_BY: Mapping[type, str] = {Fetcher: "scheme", Importer: "suffix"}
 _STATIC = ("halo_devices", "halo_checks", "halo_fetchers", "halo_importers", "halo_references")
 
 
-@attrs.frozen(eq=False)
-class Plugin:
+class Plugin(Struct, frozen=True, eq=False, dict=True):
     name: str  # Its entry point's name, or its file.
     distribution: str
     version: str | None

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
-import attrs
+from msgspec import Struct
 
 from halo_core._plan.targets import Index
 from halo_core._values import tags
@@ -12,8 +12,7 @@ from halo_core._values.devices import Device
 from halo_core._values.errors import UsageError
 
 
-@attrs.frozen
-class Selection:
+class Selection(Struct, frozen=True):
     """The cases that targets name, narrowed by `-k` and `-m`."""
 
     settled: Sequence[Case]

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import attrs
+from msgspec import structs
 
 from halo_core._build.compiling import Compiler
 from halo_core._cache.leases import Leases
@@ -188,7 +189,9 @@ class HostRunner(Runner, abc.ABC):
 
         self._log.say("running")
         ran = runtime.run(invoke, shipped.program, self.device, folder)
-        return attrs.evolve(ran, peak_memory=1024 * peaks[0]) if measure_memory and peaks else ran
+        if measure_memory and peaks:
+            return structs.replace(ran, peak_memory=1024 * peaks[0])
+        return ran
 
     def trace(self, program: Program, folder: Path) -> Finished:
         shipped = self._shipped(program)

@@ -116,15 +116,15 @@ class _Packing(Task):
         if not trial.is_sound:
             return trial
         with trial.runner.sharing():
-            trial = attrs.evolve(trial, build=(built := build(job, "check", leases)))
+            trial = structs.replace(trial, build=(built := build(job, "check", leases)))
             try:
                 if built.program:  # These compile here, in parallel; the writer finds them cached.
                     _reference(trial), _traced(trial)
             except HaloError as error:
-                return attrs.evolve(trial, build=Build(), stage=self.goal, error=error)
+                return structs.replace(trial, build=Build(), stage=self.goal, error=error)
             finally:
                 leases.log.idle()
-        return attrs.evolve(
+        return structs.replace(
             trial, stage=built.stage if built.error else self.goal, error=built.error
         )
 

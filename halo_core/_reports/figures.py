@@ -206,5 +206,7 @@ def tally(records: Iterable[JobRecord]) -> str:
 
 def printable(text: str) -> str:
     """Text with no control character left to move a terminal's cursor or break a file."""
+    if text.isprintable():
+        return text
     unfit = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]"
     return re.sub(unfit, "\ufffd", text.replace("\r\n", "\n"))

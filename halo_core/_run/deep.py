@@ -117,7 +117,7 @@ def _print(
         judge.take(key, buffers)
     with (folder / "trace.err").open("rb") as log:
         log.seek(max(log.seek(0, os.SEEK_END) - 1500, 0))
-        return attrs.evolve(done, stderr=log.read().decode(errors="replace"))
+        return structs.replace(done, stderr=log.read().decode(errors="replace"))
 
 
 def _compile_traced(compiler: Compiler, recipe: Recipe, number: int, leases: Leases) -> LocalFile:
@@ -128,7 +128,7 @@ def _compile_traced(compiler: Compiler, recipe: Recipe, number: int, leases: Lea
     files[source.name] = LocalFile(source, leases.cache.store.digest(source), source.name)
     flags = [*recipe.flags, *tracing.FLAGS]
     try:
-        traced = attrs.evolve(recipe, source=source.name, files=files, flags=flags)
+        traced = structs.replace(recipe, source=source.name, files=files, flags=flags)
         return compiler.compile(traced, "compile with tracing").binary
     except Failure as error:
         # It is not the job that failed, so no xfail may expect this.
@@ -175,14 +175,14 @@ def check(
     lines = [f"the dispatch {c.dispatch} is wrong: {c.reason}." for c in found.faults]
     if not lines and (problem := unjudged(found)):
         if plain.failure:
-            return attrs.evolve(plain, warnings=[*plain.warnings, str(problem)])
+            return structs.replace(plain, warnings=[*plain.warnings, str(problem)])
         raise problem
     if not lines and (changed := difference(traced, built, results, leases)):
         lines = [changed]
     row = CheckRow(output=0, name="dispatches", error=len(lines), limit=0, passed=not lines)
     skipped = [f"{name} was not judged: {reason}" for name, reason in found.left_out.items()]
     lines = [*([str(plain.failure)] if plain.failure else []), *lines]
-    return attrs.evolve(
+    return structs.replace(
         plain,
         rows=[*plain.rows, row],
         warnings=[*plain.warnings, *skipped],

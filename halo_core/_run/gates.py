@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 
-import attrs
+from msgspec import Struct, field
 
 from halo_core._system import contention
 from halo_core._values.devices import Host
@@ -32,10 +32,9 @@ _NOT_FROM_LAUNCHES = ("compile_time",)
 Remeasure = Callable[[int], Mapping[str, Metric]]
 
 
-@attrs.define
-class Verdict:
-    rows: list[GateRow] = attrs.field(factory=list)
-    warnings: list[str] = attrs.field(factory=list)
+class Verdict(Struct):
+    rows: list[GateRow] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     problem: HaloError | None = None
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import attrs
 import numpy as np
+from msgspec import Struct, field, structs
 
 from halo_core._build import tensors
 from halo_core._build.tensors import read_raw
@@ -20,8 +21,7 @@ Array = np.ndarray[Any, Any]
 _CHUNK = 1 << 20
 
 
-@attrs.frozen(eq=False)
-class Reference:
+class Reference(Struct, frozen=True, eq=False):
     """What a result should be: whole, or at the flat positions in `index`."""
 
     values: Array
@@ -30,11 +30,10 @@ class Reference:
     typed: bool = True
 
 
-@attrs.define
-class Verdict:
-    rows: list[CheckRow] = attrs.field(factory=list)
-    failures: dict[int, list[str]] = attrs.field(factory=dict)  # By result.
-    warnings: list[str] = attrs.field(factory=list)
+class Verdict(Struct):
+    rows: list[CheckRow] = field(default_factory=list)
+    failures: dict[int, list[str]] = field(default_factory=dict)  # By result.
+    warnings: list[str] = field(default_factory=list)
 
 
 def read_reference(raw: RawValue) -> Reference:
@@ -119,7 +118,7 @@ def _as_comparable(number: int, result: Array, reference: Reference) -> tuple[Ar
         raise UsageError(f"output {number} is {ours}, but the expected output is {wanted}.")
     if not reference.typed and not ours.is_integer:  # A bare number means the nearest of that type.
         with np.errstate(over="ignore"):
-            return result, attrs.evolve(reference, values=reference.values.astype(result.dtype))
+            return result, structs.replace(reference, values=reference.values.astype(result.dtype))
     if ours.is_integer and same_kind and not wider and "i1" not in (ours.element, theirs.element):
         return result.view(theirs.dtype), reference  # IREE's integers are signless.
     return result, reference

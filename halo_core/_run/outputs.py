@@ -4,8 +4,8 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import attrs
 import numpy as np
+from msgspec import Struct, structs
 
 from halo_core._build import npy, tensors
 from halo_core._build.programs import Build
@@ -21,8 +21,7 @@ from halo_core._values.results import Check
 from halo_core._values.tensor_types import ELEMENTS, PACKED, TensorType
 
 
-@attrs.frozen
-class Checked:
+class Checked(Struct, frozen=True):
     rows: Sequence[CheckRow]
     warnings: Sequence[str]
     pictures: Sequence[str] = ()
@@ -102,7 +101,7 @@ def _with_assertions(
     lines = [line for found in verdict.failures.values() for line in found]
     lines += [str(rest.failure)] if rest.failure else []
     failure = Failure("\n".join(lines)) if lines else None
-    return attrs.evolve(rest, rows=[*verdict.rows, *rest.rows], failure=failure)
+    return structs.replace(rest, rows=[*verdict.rows, *rest.rows], failure=failure)
 
 
 def _compared(

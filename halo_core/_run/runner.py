@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import attrs
 from msgspec import structs
 
 from halo_core._build.compiling import Compiler
@@ -63,7 +62,7 @@ class Runner:
         with self._holding_device():
             self._log.say("running")
             ran = runtime.run(invoke, program, self.device, folder)
-        return attrs.evolve(ran, peak_memory=int(memory.read_text())) if measure_memory else ran
+        return structs.replace(ran, peak_memory=int(memory.read_text())) if measure_memory else ran
 
     def trace(self, program: Program, folder: Path) -> Finished:
         """Call a program that prints its dispatches' tensors, and leave those in `trace.err`."""

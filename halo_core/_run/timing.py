@@ -7,7 +7,6 @@ far steadier than its mean or median.
 import math
 from collections.abc import Sequence
 
-import attrs
 from msgspec import Struct, structs
 
 from halo_core._iree import runtime
@@ -49,8 +48,7 @@ def warmed_up(program: Program, ms: float) -> Program:
     return structs.replace(program, benchmark_flags=(*flags, *program.benchmark_flags))
 
 
-@attrs.frozen
-class Sampler:
+class Sampler(Struct, frozen=True):
     """Takes samples of one program. The caller holds `runner.alone()`."""
 
     runner: Runner
@@ -87,7 +85,7 @@ def calibrated(
     if max(call_ms) < FAR_APART * min(call_ms):
         call_ms = [min(call_ms)] * len(call_ms)
     return [
-        attrs.evolve(
+        structs.replace(
             sampler,
             repetitions=repetitions,
             calls=math.ceil(REPETITION_MS / ms),

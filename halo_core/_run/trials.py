@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-import attrs
+from msgspec import Struct, field, structs
 
 from halo_core._build.programs import Build, build
 from halo_core._cache.leases import Leases
@@ -28,8 +28,7 @@ if TYPE_CHECKING:
     from halo_core._run.outputs import Checked
 
 
-@attrs.frozen(eq=False)
-class Trial:
+class Trial(Struct, frozen=True, eq=False):
     """What has come of a job so far. Its files last as long as its leases."""
 
     job: Job
@@ -37,13 +36,13 @@ class Trial:
     leases: Leases
     stage: str = "fetch"
     error: HaloError | None = None
-    build: Build = attrs.field(factory=Build)
+    build: Build = Build()
     ran: runtime.Ran | None = None
     results: Sequence["Array"] | None = None
     checks: Sequence[CheckRow] = ()
     pictures: Sequence[str] = ()
     launches: Sequence[Sequence[float]] = ()  # Each one's repetitions, in ms per call.
-    call_samples: Mapping[str, tuple[float, ...]] = attrs.field(factory=dict)  # By timed call.
+    call_samples: Mapping[str, tuple[float, ...]] = field(default_factory=dict)  # By timed call.
     gates: Sequence[GateRow] = ()
 
     @property
@@ -56,7 +55,7 @@ class Trial:
         return not self.error and not self.job.skip
 
     def failed(self, error: Exception) -> "Trial":
-        return attrs.evolve(self, error=as_halo_error(error))
+        return structs.replace(self, error=as_halo_error(error))
 
 
 def unstarted(job: Job, goal: str, leases: Leases, registry: Registry) -> Trial:
@@ -85,9 +84,9 @@ def check(
             validate_checks(job.case, registry.checks, has_reference=bool(job.reference))
         with trial.runner.sharing():
             built = build(job, goal, leases)
-            trial = attrs.evolve(trial, build=built, stage=built.stage, error=built.error)
+            trial = structs.replace(trial, build=built, stage=built.stage, error=built.error)
             if runs and trial.is_sound:
-                trial = attrs.evolve(trial, ran=_run(trial), stage="check")
+                trial = structs.replace(trial, ran=_run(trial), stage="check")
                 trial = _judged(trial, registry, keep_results)
         if trial.is_sound and not reaches(trial.goal, "measure"):
             trial = _gated(
@@ -126,10 +125,10 @@ def _judged(trial: Trial, registry: Registry, keep_results: bool) -> Trial:
 
             results = outputs.read(ran, trial.build)
             own = results[:-1] if trial.build.runnable().logs_assertions else results
-            trial = attrs.evolve(trial, results=own if keep_results else None)
+            trial = structs.replace(trial, results=own if keep_results else None)
             outputs.save(results, trial.job.outputs)
             found = _findings(trial, results, registry)
-            trial = attrs.evolve(trial, pictures=found.pictures, error=found.failure)
+            trial = structs.replace(trial, pictures=found.pictures, error=found.failure)
             rows, warnings = found.rows, found.warnings
             if key and not found.failure:
                 passes.remember(store, key, (rows, warnings))
@@ -140,7 +139,7 @@ def _judged(trial: Trial, registry: Registry, keep_results: bool) -> Trial:
             shutil.rmtree(folder)
     for text in warnings:
         trial.leases.log.warn(text)
-    return attrs.evolve(trial, checks=rows)
+    return structs.replace(trial, checks=rows)
 
 
 def _findings(trial: Trial, results: Sequence["Array"], registry: Registry) -> "Checked":
@@ -162,7 +161,7 @@ def _findings(trial: Trial, results: Sequence["Array"], registry: Registry) -> "
 
 def measure(trial: Trial, launches: int, registry: Registry) -> Trial:
     """Time a sound trial with the machine alone, and hold its figures against their goldens."""
-    trial, log = attrs.evolve(trial, stage="measure"), trial.leases.log
+    trial, log = structs.replace(trial, stage="measure"), trial.leases.log
 
     def calibrate(program: Program) -> Sampler:
         first = Sampler(trial.runner, program)
@@ -180,7 +179,7 @@ def measure(trial: Trial, launches: int, registry: Registry) -> Trial:
             name: (*trial.call_samples.get(name, ()), *(call.sample() for _ in range(count)))
             for name, call in calls.items()
         }
-        trial = attrs.evolve(trial, launches=[*trial.launches, *taken], call_samples=samples)
+        trial = structs.replace(trial, launches=[*trial.launches, *taken], call_samples=samples)
         return metrics(trial, registry)
 
     try:
@@ -203,7 +202,7 @@ def _workload(trial: Trial) -> str:
 def _gated(trial: Trial, verdict: gates.Verdict) -> Trial:
     for text in (*verdict.warnings, *trial.job.golden_warnings):
         trial.leases.log.warn(text)
-    return attrs.evolve(trial, gates=verdict.rows, error=verdict.problem)
+    return structs.replace(trial, gates=verdict.rows, error=verdict.problem)
 
 
 def metrics(trial: Trial, registry: Registry) -> Mapping[str, Metric]:

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import attrs
+from msgspec import Struct
 
 from halo_core._system.files import refuse_cut_files
 from halo_core._values.errors import Exhausted, Failure, Killed, Stopped, Unavailable
@@ -35,8 +35,7 @@ _REFUSED = (
 Argv = Sequence[str | Path]
 
 
-@attrs.frozen
-class Finished:
+class Finished(Struct, frozen=True):
     status: int
     stdout: str
     stderr: str

@@ -1,13 +1,18 @@
-"""Llama for halo: prefill, decode and generation, with tokens per second."""
+"""Llama for halo: prefill, decode and generation, with tokens per second.
+
+Every command imports this module, so the rest is imported when it is needed.
+"""
 
 from collections.abc import Iterator, Sequence
 
 from halo_core import Case, Check, Device, Metric, Result, Variant, hookimpl
-from halo_plugin_llama import _exported, _generate, _upstream
+from halo_plugin_llama import _texts
 
 
 @hookimpl
 def halo_cases(targets: Sequence[str]) -> Iterator[Case]:
+    from halo_plugin_llama import _exported, _generate, _upstream
+
     yield from _exported.cases()
     yield from _generate.cases(targets)
     yield from _upstream.cases()
@@ -15,7 +20,7 @@ def halo_cases(targets: Sequence[str]) -> Iterator[Case]:
 
 @hookimpl
 def halo_checks() -> Iterator[Check]:
-    yield Check("same_text", _generate.same_text)
+    yield Check("same_text", _texts.same_text)
 
 
 @hookimpl
@@ -28,7 +33,7 @@ def halo_variants(case: Case, device: Device) -> Iterator[Variant]:
 def halo_metrics(result: Result) -> Iterator[Metric]:
     if not result.latency_ms or not result.case.name.startswith("llama."):
         return
-    from statistics import median  # Late, since every command imports every plugin.
+    from statistics import median
 
     info, calls = result.case.info, result.call_samples_ms
     if "tokens" in info:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from halo_core import Case, Finding, Generated, Output, Url, UsageError, exported_case
+from halo_core import Case, Generated, Url, UsageError, exported_case
 from halo_plugin_llama._exported import DATA, MODELS
 
 LENGTH = 1024  # Of each edition's stored sequence, and of the default cache.
@@ -22,7 +22,6 @@ FLAGS = {"hip": ["--iree-opt-level=O3"]}
 
 _FORM = "llama.generate_PROMPTxNEW[_cacheN], such as llama.generate_100x20"
 _SHAPE = re.compile(r"([0-9]{1,9})x([0-9]{1,9})(?:_cache([0-9]{1,9}))?")
-_SHOWN = 24  # Tokens on either side of the first that differs.
 
 
 class Lengths(NamedTuple):
@@ -92,19 +91,3 @@ def _case(model: Case, name: str, lengths: Lengths) -> Case:
         info={"prompt_tokens": prompt, "new_tokens": new, "cache_tokens": cache},
         description=f"{MODELS[model.edition]}, a prompt of {prompt} tokens and {new} new",
     )
-
-
-def same_text(output: Output) -> Finding:
-    """Check that every step made the reference's token. A row is a token's zero-padded UTF-8."""
-    differs = (output.actual != output.expected).any(axis=-1)
-    step = int(differs.argmax())
-
-    def text(rows: Any) -> str:
-        shown = rows[max(step - _SHOWN, 0) : step + _SHOWN].astype("u1").tobytes()
-        return repr(shown.replace(b"\0", b"").decode(errors="replace"))
-
-    detail = (
-        f"the text first differs at step {step + 1} of {len(differs)}.\n"
-        f"  expected: {text(output.expected)}\n  actual:   {text(output.actual)}\n"
-    )
-    return Finding(differs.sum(), 0, detail)

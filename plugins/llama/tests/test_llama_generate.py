@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from halo_core import File, Output, UsageError, bench, check, compare, list_cases, testing
-from halo_plugin_llama import _generate
+from halo_plugin_llama import _texts
 
 
 def edited(case, folder, old, new):
@@ -134,7 +134,7 @@ def test_differing_text_shows_both_and_the_step():
         return np.array([np.frombuffer(token.encode().ljust(8, b"\0"), "i1") for token in tokens])
 
     expected, actual = rows("The", " café", " is", " open"), rows("The", " café", " was", " shut")
-    finding = _generate.same_text(Output(actual=actual, expected=expected, element="i8"))
+    finding = _texts.same_text(Output(actual=actual, expected=expected, element="i8"))
     assert (finding.error, finding.passed) == (2, False)
     assert "step 3 of 4" in finding.detail
     assert "'The café is open'" in finding.detail and "'The café was shut'" in finding.detail
