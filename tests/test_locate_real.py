@@ -48,6 +48,7 @@ def release(version):
 
 
 @pytest.mark.full
+@pytest.mark.releases
 def test_wide_attention_inside_a_model_is_found_and_is_right_in_an_older_release():
     write("block.mlir", BLOCK)
     found = halo("locate", "block.mlir", "--input=random", "-o", "out", status=1).record
@@ -57,6 +58,7 @@ def test_wide_attention_inside_a_model_is_found_and_is_right_in_an_older_release
 
 
 @pytest.mark.full
+@pytest.mark.releases
 def test_a_fault_of_scheduling_is_not_clean():
     write("join.mlir", CONCATENATION)
     job = ("join.mlir", "--input=1x3xf32=1 2 3", "--iree=3.4.0")
@@ -70,9 +72,9 @@ def test_a_fault_of_scheduling_is_not_clean():
     "option",
     [
         pytest.param("--iree=3.2.0", marks=pytest.mark.releases),
-        pytest.param("--iree=3.0.0", marks=pytest.mark.full),
+        pytest.param("--iree=3.0.0", marks=pytest.mark.releases),
         pytest.param("--device=vulkan", marks=pytest.mark.vulkan),
-        pytest.param("--device=vmvx", marks=pytest.mark.full),
+        "--device=vmvx",
     ],
 )
 @pytest.mark.full
