@@ -59,6 +59,7 @@ def test_aarch64_is_checked_under_qemu_here_and_in_a_pack():
 
 
 @pytest.mark.full
+@pytest.mark.releases
 def test_every_mini_passes_on_aarch64_and_their_pack_is_small():
     assert set(halo("check", "*@mini", ARM[-1]).outcomes.values()) <= {"pass", "xfail"}
     halo("pack", "*@mini", ARM[-1], "-okit", records=False)

@@ -9,6 +9,7 @@ from halo_core._cache.store import fingerprint
 from halo_core._cli import options, output
 from halo_core._cli.locate import describe
 from halo_core._cli.progress import progress
+from halo_core._investigate.answers import Answers
 from halo_core._reports import figures
 from halo_core._run.session import Session
 from halo_core._system.folders import data_folder
@@ -66,7 +67,7 @@ def command(**values: Any) -> None:
             session.find_toolchain(end)
         label = session.only_job("bisect", runs=True).label
         folder = data_folder() / "bisects" / fingerprint(label, good, bad)[:32]
-        probes = Probes(session, deciding, folder, told)
+        probes = Probes(session, deciding, Answers(folder), told)
         names = between.names(good, bad)
         search = Search(names, probes.probe(label), deciding.threshold, between.nights)
         ends, steps = search.steps()
@@ -82,7 +83,7 @@ def command(**values: Any) -> None:
             first_bad=steps[0].first_bad if steps else None,
         )
         cause = _explain(record, session, probes, deciding.threshold) if steps else []
-        probes.discard()
+        probes.answers.discard()
         write(record)
     text = "\n".join([*_conclusion(search, ends, steps), *cause])
     click.echo(figures.printable(text), err=values["json_file"] == "-")

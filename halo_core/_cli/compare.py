@@ -1,5 +1,4 @@
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, NoReturn
 
 import click
@@ -37,14 +36,7 @@ strict = click.option("--strict", is_flag=True, help="Exit 3 if a comparison is 
 @click.command("compare")
 @sides
 @click.option("--compile-only", is_flag=True, help="Compare what the compiler made; run nothing.")
-@click.option(
-    "-o",
-    "--output",
-    "evidence",
-    type=click.Path(file_okay=False, path_type=Path),
-    metavar="DIR",
-    help="Where to put a folder for each slowdown; default the data folder.",
-)
+@options.folder("evidence", "Where to put a folder for each slowdown; default the data folder.")
 @strict
 @options.job
 @options.keeping

@@ -1,6 +1,5 @@
 import time
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -19,13 +18,8 @@ _TELL_EVERY = 3.0  # Seconds between lines of progress in a log.
 
 
 @click.command("locate")
-@click.option(
-    "-o",
-    "--output",
-    "folder",
-    type=click.Path(file_okay=False, path_type=Path),
-    metavar="DIR",
-    help="A new or empty folder for the reproducer; default: one in the data folder.",
+@options.folder(
+    "folder", "A new or empty folder for the reproducer; default: one in the data folder."
 )
 @options.job
 @options.json_file

@@ -232,6 +232,13 @@ keeping = group(
 )
 
 
+def folder(name: str, help: str, *, required: bool = False) -> Callable[[F], F]:
+    path = click.Path(file_okay=False, path_type=Path)
+    return click.option(
+        "-o", "--output", name, required=required, type=path, metavar="DIR", help=help
+    )
+
+
 def threshold(default: str) -> Callable[[F], F]:
     return click.option(
         "--threshold",

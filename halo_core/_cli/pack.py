@@ -15,15 +15,7 @@ from halo_core._values.records import WRONG_USAGE, Record, exit_status
 
 
 @click.command("pack")
-@click.option(
-    "-o",
-    "--output",
-    "pack",
-    required=True,
-    type=click.Path(file_okay=False, path_type=Path),
-    metavar="DIR",
-    help="The folder to write.",
-)
+@options.folder("pack", "The folder to write.", required=True)
 @click.option(
     "--arch",
     type=click.Choice(["x86_64", "aarch64"]),

@@ -1,4 +1,3 @@
-from pathlib import Path
 from typing import Any
 
 import click
@@ -12,13 +11,8 @@ from halo_core._values.records import exit_status
 
 @click.command("profile")
 @click.option("--trace", metavar="FILE", help="Write one call as a trace that Perfetto opens.")
-@click.option(
-    "-o",
-    "--output",
-    "evidence",
-    type=click.Path(file_okay=False, path_type=Path),
-    metavar="DIR",
-    help="A new or empty folder for the top dispatches, as files for halo bench.",
+@options.folder(
+    "evidence", "A new or empty folder for the top dispatches, as files for halo bench."
 )
 @click.option(
     "--top", type=click.IntRange(1), default=5, metavar="N", help="How many -o writes; default 5."

@@ -13,15 +13,7 @@ from halo_core._values.errors import UsageError
 
 
 @click.command("repro")
-@click.option(
-    "-o",
-    "--output",
-    "folder",
-    required=True,
-    type=click.Path(file_okay=False, path_type=Path),
-    metavar="DIR",
-    help="A new or empty folder.",
-)
+@options.folder("folder", "A new or empty folder.", required=True)
 @options.job
 def command(**values: Any) -> None:
     """Write a folder that repeats one job without halo.

@@ -26,14 +26,7 @@ if TYPE_CHECKING:
 @options.budget
 @click.option("--always-measure", is_flag=True, help="Time the sides even if they are identical.")
 @click.option("--compile-only", is_flag=True, help="Find what broke or was fixed in compiling.")
-@click.option(
-    "-o",
-    "--output",
-    "folder",
-    type=click.Path(file_okay=False, path_type=Path),
-    metavar="DIR",
-    help="Where to put a folder for each group; default the data folder.",
-)
+@options.folder("folder", "Where to put a folder for each group; default the data folder.")
 @options.job
 @options.cluster
 @options.json_file

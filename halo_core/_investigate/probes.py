@@ -2,11 +2,9 @@
 
 import contextlib
 import functools
-import shutil
 import tempfile
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 import attrs
 import msgspec
@@ -17,6 +15,7 @@ from halo_core._build.programs import build
 from halo_core._cache.leases import Leases
 from halo_core._cache.store import fingerprint
 from halo_core._investigate import dispatch_times, repro
+from halo_core._investigate.answers import Answers, R
 from halo_core._investigate.bisect import Probe
 from halo_core._investigate.compare import Comparator, plan
 from halo_core._investigate.locate import Location, locate
@@ -26,14 +25,11 @@ from halo_core._run.driver import execute
 from halo_core._run.session import Session
 from halo_core._run.tasks import Task, Unit
 from halo_core._run.trials import Trial
-from halo_core._system import files
 from halo_core._system.faults import as_halo_error
 from halo_core._values.errors import Exhausted, HaloError, Stopped
 from halo_core._values.jobs import Job
 from halo_core._values.options import Deciding, Setup
-from halo_core._values.records import Comparison, Record, to_line
-
-R = TypeVar("R", bound=Record)
+from halo_core._values.records import Comparison, Record
 
 
 def blamed(found: Comparison) -> tuple[str | None, str | None]:
@@ -126,7 +122,7 @@ class Probes:
 
     _session: Session
     _deciding: Deciding
-    _folder: Path  # For the answers.
+    answers: Answers
     _told: Callable[[Comparison, bool], None]  # Hears each comparison, and if it is an old one.
 
     def jobs(self, toolchain: str) -> dict[str, Job]:
@@ -172,9 +168,6 @@ class Probes:
         units = [(job,) for label, job in jobs.items() if label in labels]
         return self._answers(units, task, type(task).__name__, Located, lambda *_: None)
 
-    def discard(self) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)
-
     def _plan(self, base: str, head: str, deciding: Deciding) -> tuple[list[Unit], Comparator]:
         return plan(self._session, Setup(base), Setup(head), deciding, timed_calls=True)
 
@@ -190,32 +183,32 @@ class Probes:
         kind: type[R],
         told: Callable[[R, bool], None],
     ) -> dict[str, R]:
-        paths = self._paths(units, task.goal, question)
+        keys = self._keys(units, task.goal, question)
         found: dict[str, R] = {}
-        for label, path in paths.items():
-            with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
-                found[label] = msgspec.json.decode(path.read_bytes(), type=kind)
-                told(found[label], True)
+        for label, key in keys.items():
+            if kept := self.answers.recall(key, kind):
+                found[label] = kept
+                told(kept, True)
 
         def take(record: Record) -> None:
             assert isinstance(record, kind)
             found[record.label] = record
             with contextlib.suppress(Stopped):  # What ends with the run may lack its last part.
                 self._session.cache.supervisor.check()
-                if record.outcome != "error" and record.label in paths:
-                    files.replace(paths[record.label], to_line(record).encode())
+                if record.outcome != "error" and record.label in keys:
+                    self.answers.keep(keys[record.label], record)
             told(record, False)
 
         if left := [unit for unit in units if unit[-1].label not in found]:
             execute(left, [take], self._session, task)
         return found
 
-    def _paths(self, units: Sequence[Unit], goal: str, question: object) -> Mapping[str, Path]:
-        """Return where each unit's answer is kept, by the content of all that decides it."""
-        paths = {}
+    def _keys(self, units: Sequence[Unit], goal: str, question: object) -> Mapping[str, str]:
+        """Return the key of each unit's answer, by its label."""
+        keys = {}
         for unit in units:
             if not any(job.skip or job.place.problem for job in unit):
                 with contextlib.suppress(HaloError, OSError):  # Running the job reports the cause.
-                    name = fingerprint(question, [self._fingerprints.of(job, goal) for job in unit])
-                    paths[unit[-1].label] = self._folder / f"{name[:32]}.json"
-        return paths
+                    jobs = [self._fingerprints.of(job, goal) for job in unit]
+                    keys[unit[-1].label] = fingerprint(question, jobs)[:32]
+        return keys

@@ -5,16 +5,15 @@ gained. It picks among many noisy times, so none of them counts in the verdict.
 """
 
 import contextlib
-import shutil
 import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 import attrs
-import msgspec
 
 from halo_core._cache.leases import Leases
 from halo_core._investigate import tuning_space
+from halo_core._investigate.answers import Answers
 from halo_core._investigate.compare import Comparator
 from halo_core._investigate.tuning_space import Flags, Point, Space, flags_of, merged
 from halo_core._investigate.tuning_tasks import UNTUNED, Race, Screening, ranked, score
@@ -22,12 +21,12 @@ from halo_core._iree import flags as iree_flags
 from halo_core._run import recording
 from halo_core._run.session import Session
 from halo_core._run.tasks import Task
-from halo_core._system import files, machine
+from halo_core._system import machine
 from halo_core._system.folders import data_folder
 from halo_core._values.errors import HaloError, Unavailable, UsageError
 from halo_core._values.jobs import Job
 from halo_core._values.options import Deciding
-from halo_core._values.records import Comparison, Record, now, to_line
+from halo_core._values.records import Comparison, Record, now
 from halo_core._values.tunings import Candidate, Standings, Tuning
 
 R = TypeVar("R", bound=Record)
@@ -63,35 +62,8 @@ def tune(
     search = Search(session, job, space, deciding, end, told)
     found = search.run()
     found.seconds = round(time.monotonic() - end + deciding.budget, 1)
-    search.journal.discard()
+    search.answers.discard()
     return search.listing(), found
-
-
-class Journal:
-    """The candidates that have a verdict, kept on disk until the search ends."""
-
-    def __init__(self, session: Session, job: Job) -> None:
-        self._fingerprints = session.fingerprints()
-        self._folder = data_folder() / "tunes" / self._name(job)
-
-    def _name(self, job: Job) -> str:
-        with contextlib.suppress(HaloError, OSError):  # Checking the job reports the cause.
-            return self._fingerprints.of(job, "check")
-        return "unreadable"
-
-    def recall(self, job: Job) -> Candidate | None:
-        with contextlib.suppress(OSError, msgspec.DecodeError):
-            return msgspec.json.decode(
-                (self._folder / self._name(job)).read_bytes(), type=Candidate
-            )
-        return None
-
-    def keep(self, job: Job, candidate: Candidate) -> None:
-        if candidate.outcome in ("pass", "fail"):
-            files.replace(self._folder / self._name(job), to_line(candidate).encode())
-
-    def discard(self) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)
 
 
 class Search:
@@ -100,7 +72,8 @@ class Search:
     ) -> None:
         self._session, self._job, self._space = session, job, space
         self._deciding, self._end, self._told = deciding, end, told
-        self.journal = Journal(session, job)
+        self._fingerprints = session.fingerprints()
+        self.answers = Answers(data_folder() / "tunes" / self._key(job))
         # Flags that compile to the same bytes share one candidate.
         self._candidates: dict[Flags, Candidate] = {}
         self._estimates: dict[Flags, float] = {(): 1.0}  # Time over the untuned job's, in a race.
@@ -167,7 +140,7 @@ class Search:
         """Check candidates, as many at a time as can compile at once."""
         options, fresh = self._session.options, []
         for flags in due:
-            if kept := self.journal.recall(self._with(flags)):
+            if kept := self.answers.recall(self._key(self._with(flags)), Candidate):
                 self._add(flags, kept, is_resumed=True)
             else:
                 fresh.append(flags)
@@ -287,19 +260,24 @@ class Search:
         )
         return self._execute(task, [(base, head)], Comparison)[0]
 
+    def _key(self, job: Job) -> str:
+        with contextlib.suppress(HaloError, OSError):  # Checking the job reports the cause.
+            return self._fingerprints.of(job, "check")
+        return "unreadable"
+
     def _with(self, flags: Flags) -> Job:
         return attrs.evolve(self._job, flags=(*self._job.flags, *flags))
 
     def _execute(self, task: Task, units: Iterable[Sequence[Flags]], kind: type[R]) -> list[R]:
-        """Return each unit's record, in order. A candidate goes to the journal once it is made."""
+        """Return each unit's record, in order. A candidate is kept once it has a verdict."""
         jobs = [list(map(self._with, unit)) for unit in units]
         found: dict[Flags, R] = {}
 
         def take(unit: Sequence[Job], record: Record) -> None:
             assert isinstance(record, kind)
             found[unit[-1].flags] = record
-            if isinstance(record, Candidate):
-                self.journal.keep(unit[-1], record)
+            if isinstance(record, Candidate) and record.outcome in ("pass", "fail"):
+                self.answers.keep(self._key(unit[-1]), record)
 
         self._session.executor.run(jobs, task, take)
         self._session.cache.supervisor.check()

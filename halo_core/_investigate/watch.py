@@ -11,6 +11,7 @@ from halo_core._build.compiling import toolchain_digest
 from halo_core._cache.store import fingerprint
 from halo_core._history import triaged
 from halo_core._history.triaged import Mark
+from halo_core._investigate.answers import Answers
 from halo_core._investigate.bisect import Candidates
 from halo_core._investigate.probes import Probes
 from halo_core._investigate.triage import Triage
@@ -51,7 +52,7 @@ def triage(
     question, home = fingerprint(selection, good, bad)[:8], data_folder() / "triages"
     ends = re.sub(r"[^\w.]+", "-", f"{Path(good).name} to {Path(bad).name} {question}")
     work, output = home / f".{question}", (output or home / ends).absolute()
-    probes = Probes(session, structs.replace(deciding, evidence=work), work, told)
+    probes = Probes(session, structs.replace(deciding, evidence=work), Answers(work), told)
     jobs = _jobs(session, probes, good, bad)
     goods = {label: behind.get(label, good) for label in jobs if is_new or label in behind}
     if not goods:
@@ -83,7 +84,7 @@ def triage(
         behind = {change.label: _whole(change.good) for change in undecided}
         mark = Mark(toolchain=_whole(bad), digest=_digest(session, bad), behind=behind)
         triaged.save(selection, mark)
-        probes.discard()
+        probes.answers.discard()
     return None
 
 
