@@ -70,6 +70,22 @@ def test_a_loop_of_dynamic_shape_has_its_real_calls_and_a_trace():
     assert {event["ph"] for event in slices} == {"X"} and slices[0]["ts"] == 0
 
 
+def test_a_call_with_more_dispatches_than_the_profiler_holds_loses_none():
+    looped = ("loop.mlir", "--input=512x64xf32=1", "--input=64x64xf32=0.01", "--input=1500")
+    record = halo("profile", *looped, "--device=cpu-sync", "--launches=1").record
+    calls = {row["operation"]: row["calls"] for row in record["dispatches"]}
+    assert (record["method"], calls) == ("in-run", {"matmul": 1500, "elementwise": 1})
+
+
+def test_a_profile_that_always_drops_events_is_not_used():
+    option = build_folder()
+    dropped = '{"record_type":"diagnostic","category":"truncated_chunk"}'
+    tool = f"#!/bin/sh\necho '{dropped}' > \"${{3#--output=}}\""
+    write("build/tools/iree-profile", tool).chmod(0o755)
+    run = halo("profile", *SQUARES, option, "--launches=1")
+    assert run.record["method"] == "alone" and "faster than the profiler can record" in run.err
+
+
 @pytest.mark.parametrize(
     ("case", "operation", "expected"),
     [

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Protocol
 
 import attrs
+from msgspec import structs
 
 from halo_core._build import compiling
 from halo_core._build.files import fetch
@@ -26,6 +27,7 @@ REPETITIONS = 3  # Of a dispatch that is timed alone.
 
 _BATCH_MS = 2.0
 _LARGEST_BATCH = 64
+_FLUSH_MS = (16, 8, 4, 2, 1)  # Tried in turn, after a launch whose profile is not whole.
 
 
 @attrs.frozen
@@ -58,7 +60,7 @@ def timers(trials: Sequence[Trial], launch_ms: float) -> Sequence[Timer]:
         try:
             with last.runner.alone():
                 return _calibrated(list(map(InRun, trials, lists)), launch_ms)
-        except Failure as error:
+        except (Failure, profiler.BadProfile) as error:
             why = f"the profiler failed ({_cause(error)})"
     last.leases.log.warn(f"each dispatch is timed alone, on zeros: {why}.")
     made = list(map(Alone, trials, lists))
@@ -120,10 +122,7 @@ class InRun:
         self.sampler = Sampler(trial.runner, profiler.recording(trial.build.runnable(), self._file))
 
     def launch(self) -> list[Repetition]:
-        times, calls = self.sampler.launch(), self.sampler.calls
-        spans = profiler.spans(
-            self.trial.leases.cache.supervisor, self.trial.job.toolchain, self._file
-        )
+        (times, spans), calls = self._whole_profile(), self.sampler.calls
         if self._known and not spans:
             raise Failure("it saw no dispatch")
         named = self._identify(spans)
@@ -140,6 +139,20 @@ class InRun:
             return Repetition(dict(ms), each, latency_ms, part[-(len(part) // calls) :])
 
         return list(map(repetition, parts, times))
+
+    def _whole_profile(self) -> tuple[list[float], list[Span]]:
+        """Launch until a profile is whole, and keep the settings that gave it."""
+        for flush_ms in _FLUSH_MS:
+            with contextlib.suppress(profiler.BadProfile):
+                return self._profile()
+            program = profiler.recording(self.sampler.program, self._file, flush_ms)
+            calls = math.ceil(self.sampler.calls / 2)
+            self.sampler = structs.replace(self.sampler, program=program, calls=calls)
+        return self._profile()
+
+    def _profile(self) -> tuple[list[float], list[Span]]:
+        times, supervisor = self.sampler.launch(), self.trial.leases.cache.supervisor
+        return times, profiler.spans(supervisor, self.trial.job.toolchain, self._file)
 
     def _identify(self, spans: Sequence[Span]) -> dict[tuple[int, str], Dispatch]:
         """Return the dispatches by executable and name. An executable's names tell its module."""

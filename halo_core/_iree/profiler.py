@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 
 from halo_core._system.process import Supervisor
 from halo_core._values.devices import Device
-from halo_core._values.errors import Failure
+from halo_core._values.errors import Failure, Unavailable
 from halo_core._values.programs import Program
 from halo_core._values.toolchain import Toolchain
 
@@ -17,6 +17,10 @@ _TOOL = "iree-profile"
 _OUTPUT = "--device_profiling_output"
 # Flags that would add calls which halo does not count, or that the profiler refuses.
 _IN_THE_WAY = ("--benchmark_", "--device_profiling_", "--print_device_statistics")
+
+
+class BadProfile(Unavailable):
+    """A profile lacks events or cannot be read, which is no fault of the model."""
 
 
 class Span(NamedTuple):
@@ -47,10 +51,15 @@ def obstacle(toolchain: Toolchain, device: Device, options: Collection[str]) -> 
     return None
 
 
-def recording(program: Program, file: Path) -> Program:
-    """Return the program, with flags that make each timed launch write its profile to `file`."""
+def recording(program: Program, file: Path, flush_ms: int = 0) -> Program:
+    """Return the program, with flags that make each timed launch write its profile to `file`.
+
+    The profiler holds 4096 events, and drops the rest until the repetition ends. With `flush_ms`
+    a thread empties it that often; that takes time, and now and then garbles the file.
+    """
     kept = [flag for flag in program.benchmark_flags if not flag.startswith(_IN_THE_WAY)]
     own = ["--device_profiling_mode=host-execution", f"{_OUTPUT}={file}"]
+    own += [f"--device_profiling_flush_interval_ms={flush_ms}"] if flush_ms else []
     return structs.replace(program, benchmark_flags=(*kept, *own))
 
 
@@ -60,13 +69,17 @@ def spans(supervisor: Supervisor, toolchain: Toolchain, file: Path) -> list[Span
     argv = [toolchain.tool(_TOOL), "export", "--format=ireeperf-jsonl", f"--output={text}", file]
     done = supervisor.run(list(map(str, argv)), writes=file.parent)
     if done.status:
-        raise Failure(f"{_TOOL} {done.ending}.\n{done.stderr}")
-    decode = msgspec.json.Decoder(_Event).decode
+        raise BadProfile(f"{_TOOL} {done.ending}.\n{done.stderr}")
+    decode, events = msgspec.json.Decoder(_Event).decode, []
     try:
         with text.open("rb") as lines:
-            events = [decode(line) for line in lines if b'_type":"host_execution_event"' in line]
+            for line in lines:
+                if b'_type":"host_execution_event"' in line:
+                    events.append(decode(line))
+                elif b'"category":"truncated_chunk"' in line:
+                    raise BadProfile("the dispatches come faster than the profiler can record them")
     except msgspec.DecodeError as error:
-        raise Failure(f"{_TOOL} wrote an event that halo cannot read: {error}") from None
+        raise BadProfile(f"{_TOOL} wrote an event that halo cannot read: {error}") from None
     finally:
         file.unlink()
         text.unlink()
