@@ -18,9 +18,7 @@ _TELL_EVERY = 3.0  # Seconds between lines of progress in a log.
 
 
 @click.command("locate")
-@options.folder(
-    "folder", "A new or empty folder for the reproducer; default the data folder."
-)
+@options.folder("folder", "A new or empty folder for the reproducer; default the data folder.")
 @options.job
 @options.json_file
 def command(**values: Any) -> None:

@@ -11,9 +11,7 @@ from halo_core._values.records import exit_status
 
 @click.command("profile")
 @click.option("--trace", metavar="FILE", help="Write one call as a trace that Perfetto opens.")
-@options.folder(
-    "evidence", "A new or empty folder for the top dispatches, to give halo bench."
-)
+@options.folder("evidence", "A new or empty folder for the top dispatches, to give halo bench.")
 @click.option(
     "--top", type=click.IntRange(1), default=5, metavar="N", help="How many -o writes; default 5."
 )
