@@ -43,7 +43,6 @@ def arguments(*toolchains):
         ([timed(1), None, timed(2), timed(2)], "slow", ["v0", "v2"], ["v1"]),
     ],
 )
-@pytest.mark.full
 def test_the_ends_show_what_to_look_for(toolchains, symptom, ends, skipped):
     found = halo(*arguments(*toolchains)).records[-1]
     assert (found["symptom"], [found["last_good"], found["first_bad"]]) == (symptom, ends)
@@ -95,7 +94,6 @@ def test_ends_that_do_not_differ_or_a_good_end_that_is_not():
     assert "is not good" in halo(*arguments(WRONG, WRONG), status=2).err
 
 
-@pytest.mark.full
 def test_a_loss_in_two_steps_is_found_whole_after_an_interruption():
     stall = f"[ -e {Path.cwd()}/go ] || {{ touch {Path.cwd()}/stalled; sleep 600; }}\n"
     command = arguments(

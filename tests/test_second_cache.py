@@ -24,7 +24,6 @@ def snapshot(folder):
     return {path: path.stat().st_mtime_ns for path in Path(folder).rglob("*")}
 
 
-@pytest.mark.full
 def test_a_folder_serves_offline_and_a_url_online_and_neither_is_changed(ci):
     before = snapshot("ci")
     with serving_folder("ci") as url:
@@ -52,7 +51,6 @@ def reseal(entry, digests):
 
 
 @pytest.mark.parametrize("damage", ["altered", "removed", "outside"])
-@pytest.mark.full
 def test_a_damaged_compile_is_passed_over(ci, cache, damage):
     (module,) = Path("ci").glob("*/entries/compile-*/module.vmfb")
     data = module.read_bytes()

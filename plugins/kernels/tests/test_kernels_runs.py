@@ -82,7 +82,6 @@ def test_every_template_gives_right_answers():
     assert halo("check", *TEMPLATES, *F8).outcomes == dict.fromkeys([*TEMPLATES, *F8], "pass")
 
 
-@pytest.mark.full
 def test_decomposed_attention_gives_right_answers():
     run = halo("check", *TEMPLATES[-3:-1], "--variant=decomposed")
     assert [record["outcome"] for record in run.records] == ["pass"] * 2

@@ -108,7 +108,6 @@ def test_the_reference_never_holds_a_large_operand_or_the_result(tmp_path):
         "conv.1x4x4x8x4x3x3_f16",
     ],
 )
-@pytest.mark.full
 def test_one_missing_product_fails(name, tmp_path):
     kernel, inputs = generate(tmp_path, name)
     assert accepts(name, textbook(kernel, inputs))
@@ -127,7 +126,6 @@ def test_less_precision_than_the_types_promise_fails(tmp_path):
 
 
 @pytest.mark.parametrize("type", ["f32", "f16", "bf16", "f8"])
-@pytest.mark.full
 def test_attention_bugs_fail(type, tmp_path):
     kernel, inputs = generate(tmp_path, name := f"attention.4x64x1024x64_{type}_causal_gqa2")
     right, causal = textbook(kernel, inputs), np.tri(64, 1024, 960)

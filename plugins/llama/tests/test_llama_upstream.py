@@ -53,7 +53,6 @@ def option(tmp_path_factory):
         yield option
 
 
-@pytest.mark.full
 def test_every_case_compiles_with_its_flags(option):
     run = halo("compile", "llama.*@upstream", "--device", "hip-gfx942", option)
     assert [*run.outcomes.values()] == ["pass"] * 11

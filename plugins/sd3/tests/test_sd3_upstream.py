@@ -69,7 +69,6 @@ def publish(root, model, error=0.0):
         ({"clip": 0.16, "vae": 0.011}, ["fail", "fail"]),
     ],
 )
-@pytest.mark.full
 def test_cpu_thresholds(mirror, errors, outcomes):
     root, option = mirror
     for model, error in errors.items():
@@ -80,7 +79,6 @@ def test_cpu_thresholds(mirror, errors, outcomes):
     assert {record["stage"] for record in run.records} == {"check"}
 
 
-@pytest.mark.full
 def test_cpu_and_hip_have_flags_of_their_own(mirror):
     root, option = mirror
     for model in MODELS:
