@@ -47,6 +47,9 @@ EMULATE_F8 = dict.fromkeys(
     ("gfx908", "gfx90a", "gfx950", "gfx1100", "gfx1101", "gfx1151", "gfx1200", "gfx1201"),
     ("--iree-llvmgpu-enable-small-float-emulation",),
 )
+NOT_ON_VULKAN = {
+    "vulkan": {"skip": "IREE 3.14 fails on the mini for Vulkan, and stalls on `small`."}
+}
 
 
 def cases() -> Iterator[Case]:
@@ -67,6 +70,7 @@ def cases() -> Iterator[Case]:
             checks=[logits, checks, checks],  # The others are the new keys and values.
             # These have no smaller edition, which a bare `halo check llama` could run instead.
             requires=["gpu"] if length == 2048 else [],
+            overrides={} if edition == "mini" else NOT_ON_VULKAN,
             info={"tokens": batch * (length if name.startswith("prefill") else 1)},
             description=f"{MODELS[edition]}, batch {batch}, {length} tokens",
         )
