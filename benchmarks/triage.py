@@ -38,9 +38,9 @@ def triage(jobs: int) -> float:
 def main() -> None:
     triage(1)  # Fetches the releases.
     one, many = triage(1), triage(JOBS)
-    ends, _ = halo("compare", JOBS, f"--base={GOOD}", f"--head={BAD}")
     print(f"1 job: {one:.0f} s")
-    print(f"{JOBS} jobs: {many:.0f} s, {many / one:.1f} times one job")
+    print(f"{JOBS} jobs: {many:.0f} s, {many / one:.1f} times one job", flush=True)
+    ends, _ = halo("compare", JOBS, f"--base={GOOD}", f"--head={BAD}")
     print(f"Comparing them at the ends alone: {ends:.0f} s; triage is {many / ends:.1f} times that")
 
 
