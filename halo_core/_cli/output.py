@@ -67,10 +67,9 @@ def json_lines(file: str | None) -> Iterator[Callable[[object], None]]:
         yield lambda _: None
         return
     with contextlib.ExitStack() as stack:
-        stream = sys.stdout
+        stream, path = sys.stdout, Path(file)
         if file != "-":
             check_writable("--json", file)
-            path = Path(file)
             try:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 stream = stack.enter_context(path.open("w", encoding="utf-8"))
@@ -78,7 +77,7 @@ def json_lines(file: str | None) -> Iterator[Callable[[object], None]]:
                 raise UsageError(f"cannot write {file}: {error.strerror}.") from None
 
         def write_line(record: object) -> None:
-            with writing(Path(file)):
+            with writing(path):
                 stream.write(to_line(record))
                 stream.flush()
 

@@ -111,6 +111,8 @@ class Catalogue:
                 goldens=goldens.choose(own, place),
                 golden_warnings=tuple(goldens.near_misses(own, place)),
                 skip=skip,
+                outputs=options.outputs,
+                deep=options.deep,
             )
 
     def _with_importer(self, job: Job) -> Job:

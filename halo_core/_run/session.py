@@ -163,7 +163,6 @@ class Session(contextlib.ExitStack):
             raise UsageError(f"--output saves one job's results, and this selects {len(jobs)}.")
         if not all(text.startswith(("@", "+")) or text in ("", "-") for text in options.outputs):
             raise UsageError("--output is @FILE, such as @result.npy, +FILE, -, or empty to skip.")
-        jobs = [attrs.evolve(job, outputs=options.outputs, deep=options.deep) for job in jobs]
         jobs = list(map(fitting.to_place, jobs))
         name = options.reference
         return jobs if name is None else [self._with_reference(job, name) for job in jobs]

@@ -332,14 +332,14 @@ def now() -> str:
 
 def plain(value: Any) -> Any:
     """Return `value` as strict JSON holds it: lists for tuples, and null for NaN and infinity."""
+    if value is None or isinstance(value, (str, int)):
+        return value
     if isinstance(value, dict):
         return {str(key): plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [plain(item) for item in value]
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else None
-    if value is None or isinstance(value, str | int):
-        return value
     return plain(value.tolist()) if hasattr(value, "tolist") else str(value)
 
 
