@@ -122,7 +122,8 @@ class InRun:
         self.sampler = Sampler(trial.runner, profiler.recording(trial.build.runnable(), self._file))
 
     def launch(self) -> list[Repetition]:
-        (times, spans), calls = self._whole_profile(), self.sampler.calls
+        times, spans = self._whole_profile()
+        calls = self.sampler.calls  # A relaunch may have lowered it.
         if self._known and not spans:
             raise Failure("it saw no dispatch")
         named = self._identify(spans)
@@ -146,7 +147,7 @@ class InRun:
             with contextlib.suppress(profiler.BadProfile):
                 return self._profile()
             program = profiler.recording(self.sampler.program, self._file, flush_ms)
-            calls = math.ceil(self.sampler.calls / 2)
+            calls = math.ceil(self.sampler.calls / 2)  # Fewer events in each repetition.
             self.sampler = structs.replace(self.sampler, program=program, calls=calls)
         return self._profile()
 
