@@ -12,6 +12,7 @@ from halo_core._values.expectations import Xfail
 
 WRONG = "double('toy.a@mini', expected=['4xf32=1'])"
 RIGHT = "double('toy.a@mini')"
+O2 = "--flag=--iree-opt-level=O2"
 RULE = '[[xfail]]\ncase = "toy.*"\nreason = "known"\n'
 
 
@@ -47,6 +48,28 @@ def test_a_plugins_file_speaks_for_its_own_cases_alone():
     assert run.outcomes == {"toy.a@mini": "fail", "toy.b": "xfail"}
 
 
+@pytest.mark.parametrize(
+    ("where", "expected", "flags", "outcome", "status"),
+    [
+        ("own/expectations.toml", "", [], "xpass", 1),
+        ("own/expectations.toml", "", [O2], "pass", 0),
+        ("own/expectations.toml", "expected=['4xf32=1']", [O2], "xfail", 0),
+        ("lab.toml", "", [O2, "--expectations=lab.toml"], "xpass", 1),
+    ],
+)
+def test_the_users_flags_may_mend_what_a_plugin_expects_to_fail(
+    where, expected, flags, outcome, status
+):
+    write(where, RULE + 'stage = "check"')
+    own = plugin(f"double('toy.b', File('double.mlir'), {expected})", name="own/toy.py")
+    assert halo("check", "toy", own, *flags, status=status).record["outcome"] == outcome
+
+
+def test_a_rule_may_name_several_cases():
+    write("lab.toml", RULE.replace('"toy.*"', '["toy.a", " toy.c*"]') + 'stage = "check"')
+    assert [rule.case for rule in load(Path("lab.toml")).xfails] == ["toy.a", "toy.c*"]
+
+
 def test_a_rule_for_no_case_is_reported():
     write("lab.toml", RULE.replace("toy.*", "toy.b@mini") + 'stage = "check"')
     err = halo("list", "toy", plugin(RIGHT), "--expectations=lab.toml").err
@@ -65,6 +88,8 @@ def test_a_local_build_counts_as_newer_than_every_release():
     [
         (RULE + 'stgae = "check"', "xfail 1: unknown key 'stgae'. Did you mean stage"),
         (RULE, "stage is missing"),
+        (RULE.replace('"toy.*"', "[]") + 'stage = "run"', "case: a name in quotes"),
+        (RULE.replace('"toy.*"', '["a", " "]') + 'stage = "run"', "text in quotes"),
         (RULE + 'stage = "fetch"', "not a stage at which IREE can fail"),
         (RULE + 'stage = "run"\niree = "3.14"', "iree: a range such as"),
         ("[[xfails]]", "Did you mean xfail"),

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 import attrs
+from msgspec import structs
 
 from halo_core._plan import expectations, goldens, targets
 from halo_core._plan.expectations import Expectations
@@ -14,6 +15,7 @@ from halo_core._values.artifacts import File, Url
 from halo_core._values.cases import Case, Variant, clean_flags
 from halo_core._values.devices import Place, matching
 from halo_core._values.errors import UsageError, nearest
+from halo_core._values.expectations import Xfail
 from halo_core._values.importers import suffix
 from halo_core._values.jobs import Job
 from halo_core._values.options import Options
@@ -86,7 +88,7 @@ class Catalogue:
         toolchain: Toolchain,
     ) -> Iterator[Job]:
         options, files = self._options, self.expectations(case)
-        xfails = [rule for file in files for rule in file.xfails if rule.covers(case.name)]
+        xfails = list(self._xfails(case, files))
         every = [golden for file in files for golden in file.goldens.get(case.name, ())]
         needs = [] if place.problem else unmet(case, place.device)
         spec = options.tuning_spec
@@ -114,6 +116,17 @@ class Catalogue:
                 outputs=options.outputs,
                 deep=options.deep,
             )
+
+    def _xfails(self, case: Case, files: Sequence[Expectations]) -> Iterator[Xfail]:
+        """Yield a case's rules. A plugin's cannot know what the user's own flags or spec mend."""
+        options = self._options
+        for file in files:
+            is_strict = file.path in options.expectations or not (
+                options.flags or options.tuning_spec
+            )
+            for rule in file.xfails:
+                if rule.covers(case.name):
+                    yield rule if is_strict else structs.replace(rule, is_strict=False)
 
     def _with_importer(self, job: Job) -> Job:
         """Return the job with the importer of its format, if it is not MLIR, and its reference."""

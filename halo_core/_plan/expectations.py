@@ -17,6 +17,10 @@ FILE_NAME = "expectations.toml"
 
 _Text = Annotated[str, Meta(pattern=r"\S", description="text in quotes")]
 _Names = Annotated[str | list[str], Meta(description="a name in quotes, or a list of them,")]
+_Cases = Annotated[
+    _Text | Annotated[list[_Text], Meta(min_length=1)],
+    Meta(description="a name in quotes, or a list of them,"),
+]
 _Range = Annotated[
     str,
     Meta(
@@ -34,7 +38,7 @@ class _Document(Struct, forbid_unknown_fields=True):
 
 
 class _Rule(Struct, forbid_unknown_fields=True):
-    case: _Text
+    case: _Cases
     stage: _Text
     reason: _Text
     on: _Names = []
@@ -82,7 +86,11 @@ def load(path: Path) -> Expectations:
 def parse(tables: Mapping[str, Any], path: Path | str) -> Expectations:
     """Return the expectations in a parsed file. `path` is what messages call it."""
     document = convert(tables, _Document, str(path))
-    xfails = tuple(_xfail(rule, f"{path}, xfail {n}") for n, rule in enumerate(document.xfail, 1))
+    xfails = tuple(
+        rule
+        for n, table in enumerate(document.xfail, 1)
+        for rule in _xfails(table, f"{path}, xfail {n}")
+    )
     goldens = {
         case: tuple(_goldens(case, variants, f'{path}, golden."{case}"'))
         for case, variants in document.golden.items()
@@ -90,7 +98,9 @@ def parse(tables: Mapping[str, Any], path: Path | str) -> Expectations:
     return Expectations(path, xfails, goldens)
 
 
-def _xfail(table: object, place: str) -> Xfail:
+def _xfails(table: object, place: str) -> list[Xfail]:
+    """Return a rule for each case that an `[[xfail]]` table names."""
+
     def names(value: str | list[str]) -> tuple[str, ...]:
         return tuple(name.strip() for name in ([value] if isinstance(value, str) else value))
 
@@ -98,15 +108,18 @@ def _xfail(table: object, place: str) -> Xfail:
     if (stage := rule.stage.strip()) not in STAGES[1:]:
         hint = nearest(stage, STAGES[1:])
         raise UsageError(f"{place}: {stage!r} is not a stage at which IREE can fail.{hint}")
-    return Xfail(
-        case=rule.case.strip(),
-        stage=stage,
-        reason=rule.reason.strip(),
-        on=names(rule.on),
-        match=rule.match.strip(),
-        variant=names(rule.variant),
-        iree=re.sub(r"^\s+|[\s,]+$", "", rule.iree),
-    )
+    return [
+        Xfail(
+            case=case,
+            stage=stage,
+            reason=rule.reason.strip(),
+            on=names(rule.on),
+            match=rule.match.strip(),
+            variant=names(rule.variant),
+            iree=re.sub(r"^\s+|[\s,]+$", "", rule.iree),
+        )
+        for case in names(rule.case)
+    ]
 
 
 def _goldens(case: str, tables: object, place: str) -> Iterator[Golden]:

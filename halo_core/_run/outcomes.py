@@ -15,7 +15,7 @@ def outcome(job: Job, goal: str, stage: str, error: HaloError | None) -> tuple[O
         return "skip", job.skip
     if error is None:
         for rule in job.xfails:
-            if reaches(goal, rule.stage):
+            if rule.is_strict and reaches(goal, rule.stage):
                 return "xpass", (
                     f"it was expected to fail at {rule.stage} ({rule.reason}), and passed. "
                     "Remove the xfail, or bound it by version."

@@ -18,6 +18,7 @@ class Xfail(Struct, frozen=True, kw_only=True):
     match: str = ""
     variant: tuple[str, ...] = ()
     iree: str = ""
+    is_strict: bool = True  # Whether a job that passes is an xpass.
 
     def covers(self, case: str) -> bool:
         """Tell whether the rule is for this case. A name without `@` covers every edition."""
