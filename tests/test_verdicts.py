@@ -106,7 +106,7 @@ def test_the_most_specific_golden_wins_in_any_order():
 
 
 def test_xfails_take_plain_text_and_release_candidates():
-    rule = Xfail(case="a", stage="run", reason="r", match="expected ')'", iree=">=3.12,<3.13")
+    rule = Xfail(cases=("a",), stage="run", reason="r", match="expected ')'", iree=">=3.12,<3.13")
     assert rule.explains("run", "error: expected ')'") and not rule.explains("run", "other")
     assert rule.applies([], "default", "3.12.0rc20260101")
     assert not rule.applies([], "default", "3.13.0rc20260301")

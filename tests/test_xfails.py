@@ -67,7 +67,15 @@ def test_the_users_flags_may_mend_what_a_plugin_expects_to_fail(
 
 def test_a_rule_may_name_several_cases():
     write("lab.toml", RULE.replace('"toy.*"', '["toy.a", " toy.c*"]') + 'stage = "check"')
-    assert [rule.case for rule in load(Path("lab.toml")).xfails] == ["toy.a", "toy.c*"]
+    (rule,) = load(Path("lab.toml")).xfails
+    assert [*map(rule.covers, ["toy.a@mini", "toy.b", "toy.cd", "toy.ab"])] == [1, 0, 1, 0]
+
+
+def test_rules_for_shapes_that_are_made_on_demand_are_not_strays():
+    names = ["matmul.7x7x7_f32", "matmul.7x7x7_f33", "matmul.7x7x9_f32"]
+    write("lab.toml", "".join(f'[golden."{name}".default]\ncpu.dispatches = 1\n' for name in names))
+    err = halo("list", "matmul.smoke", "--expectations=lab.toml").err
+    assert [name for name in names if f"rule for {name} matches no" in err] == [names[1]]
 
 
 def test_a_rule_for_no_case_is_reported():
@@ -78,7 +86,7 @@ def test_a_rule_for_no_case_is_reported():
 
 def test_a_local_build_counts_as_newer_than_every_release():
     def applies(bound):
-        return Xfail(case="a", stage="run", reason="r", iree=bound).applies([], "default", None)
+        return Xfail(cases=("a",), stage="run", reason="r", iree=bound).applies([], "default", None)
 
     assert applies(">=3.8") and not applies("<=3.14")
 
@@ -109,4 +117,5 @@ def test_a_wrong_file_is_refused_with_its_place(text, cause):
 def test_a_file_saved_on_windows():
     text = RULE.replace("known", "déjà vu") + 'stage = "check"\n'
     Path("lab.toml").write_bytes(codecs.BOM_UTF8 + text.replace("\n", "\r\n").encode())
-    assert load(Path("lab.toml")).xfails == (Xfail(case="toy.*", stage="check", reason="déjà vu"),)
+    rule = Xfail(cases=("toy.*",), stage="check", reason="déjà vu")
+    assert load(Path("lab.toml")).xfails == (rule,)

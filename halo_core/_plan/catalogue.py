@@ -9,7 +9,7 @@ from msgspec import structs
 
 from halo_core._plan import expectations, goldens, targets
 from halo_core._plan.expectations import Expectations
-from halo_core._plan.registry import Registry, Warn, discover
+from halo_core._plan.registry import Plugin, Registry, Warn, discover
 from halo_core._plan.selection import Selection, select, unmet
 from halo_core._values.artifacts import File, Url
 from halo_core._values.cases import Case, Variant, clean_flags
@@ -144,24 +144,27 @@ class Catalogue:
         found = [self._load(owner.expectations)] if owner and owner.expectations else []
         if case.expectations:
             found.append(expectations.parse(case.expectations, f"the case {case.name}"))
-            for text in found[-1].strays([case.name], lambda _: False):
+            for text in found[-1].strays([case.name], lambda _: ()):
                 self._warn(text)
         return [*found, *map(self._load, self._options.expectations)]
 
     def report_strays(self, cases: Sequence[Case]) -> None:
         """Warn of rules that match no case, in every file that speaks for one of `cases`."""
         owners = dict.fromkeys(self.registry.owners.get(case.name) for case in cases)
-        shipped = [owner.expectations for owner in owners if owner and owner.expectations]
-        for path in (*shipped, *self._options.expectations):
-            for text in self._load(path).strays(self.cases, self._is_made_on_demand):
+        files = [(owner.expectations, [owner]) for owner in owners if owner and owner.expectations]
+        files += [(path, self.registry.plugins) for path in self._options.expectations]
+        for path, plugins in files:
+            for text in self._load(path).strays(self.cases, functools.partial(_made, plugins)):
                 self._warn(text)
 
-    def _is_made_on_demand(self, name: str) -> bool:
-        """Tell whether a plugin makes such a case when asked, as it does for a kernel's shape."""
-        try:
-            return name in Registry(self.registry.plugins, [name], lambda _: None).cases
-        except UsageError:
-            return False
+
+def _made(plugins: Sequence[Plugin], names: Sequence[str]) -> set[str]:
+    """Return the cases that plugins make when asked for `names`, as for a kernel's shape."""
+    try:
+        return set(Registry(plugins, names, lambda _: None).cases)
+    except UsageError:  # One name that a plugin refuses must not hide the rest.
+        half = len(names) // 2
+        return _made(plugins, names[:half]) | _made(plugins, names[half:]) if half else set()
 
 
 def _dims(texts: Sequence[str]) -> tuple[tuple[str, int | None], ...]:

@@ -57,11 +57,16 @@ class Expectations(Struct, frozen=True):
     xfails: tuple[Xfail, ...]
     goldens: Mapping[str, tuple[Golden, ...]]  # By case.
 
-    def strays(self, cases: Collection[str], on_demand: Callable[[str], bool]) -> Iterator[str]:
+    def strays(
+        self, cases: Collection[str], on_demand: Callable[[list[str]], Collection[str]]
+    ) -> Iterator[str]:
         """Yield a message for each rule that matches none of `cases`, nor one made on demand."""
-        names = [rule.case for rule in self.xfails if not any(map(rule.covers, cases))]
-        for name in (*names, *(name for name in self.goldens if name not in cases)):
-            if not on_demand(name):
+        rules = (rule for rule in self.xfails if not any(map(rule.covers, cases)))
+        names = [name for rule in rules for name in rule.cases]
+        names += (name for name in self.goldens if name not in cases)
+        made = on_demand(names) if names else ()
+        for name in names:
+            if name not in made:
                 hint = nearest(name, cases)
                 yield f"{self.path}: the rule for {name} matches no known case.{hint}"
         for variant in {golden.variant for goldens in self.goldens.values() for golden in goldens}:
@@ -86,11 +91,7 @@ def load(path: Path) -> Expectations:
 def parse(tables: Mapping[str, Any], path: Path | str) -> Expectations:
     """Return the expectations in a parsed file. `path` is what messages call it."""
     document = convert(tables, _Document, str(path))
-    xfails = tuple(
-        rule
-        for n, table in enumerate(document.xfail, 1)
-        for rule in _xfails(table, f"{path}, xfail {n}")
-    )
+    xfails = tuple(_xfail(rule, f"{path}, xfail {n}") for n, rule in enumerate(document.xfail, 1))
     goldens = {
         case: tuple(_goldens(case, variants, f'{path}, golden."{case}"'))
         for case, variants in document.golden.items()
@@ -98,9 +99,7 @@ def parse(tables: Mapping[str, Any], path: Path | str) -> Expectations:
     return Expectations(path, xfails, goldens)
 
 
-def _xfails(table: object, place: str) -> list[Xfail]:
-    """Return a rule for each case that an `[[xfail]]` table names."""
-
+def _xfail(table: object, place: str) -> Xfail:
     def names(value: str | list[str]) -> tuple[str, ...]:
         return tuple(name.strip() for name in ([value] if isinstance(value, str) else value))
 
@@ -108,18 +107,15 @@ def _xfails(table: object, place: str) -> list[Xfail]:
     if (stage := rule.stage.strip()) not in STAGES[1:]:
         hint = nearest(stage, STAGES[1:])
         raise UsageError(f"{place}: {stage!r} is not a stage at which IREE can fail.{hint}")
-    return [
-        Xfail(
-            case=case,
-            stage=stage,
-            reason=rule.reason.strip(),
-            on=names(rule.on),
-            match=rule.match.strip(),
-            variant=names(rule.variant),
-            iree=re.sub(r"^\s+|[\s,]+$", "", rule.iree),
-        )
-        for case in names(rule.case)
-    ]
+    return Xfail(
+        cases=names(rule.case),
+        stage=stage,
+        reason=rule.reason.strip(),
+        on=names(rule.on),
+        match=rule.match.strip(),
+        variant=names(rule.variant),
+        iree=re.sub(r"^\s+|[\s,]+$", "", rule.iree),
+    )
 
 
 def _goldens(case: str, tables: object, place: str) -> Iterator[Golden]:

@@ -8,10 +8,11 @@ from collections.abc import Collection
 from msgspec import Struct
 
 TIME_TOLERANCE = 0.10  # Of a golden time that gives none.
+_WILDCARDS = frozenset("*?[")
 
 
 class Xfail(Struct, frozen=True, kw_only=True):
-    case: str
+    cases: tuple[str, ...]  # Names and globs.
     stage: str
     reason: str
     on: tuple[str, ...] = ()
@@ -22,8 +23,8 @@ class Xfail(Struct, frozen=True, kw_only=True):
 
     def covers(self, case: str) -> bool:
         """Tell whether the rule is for this case. A name without `@` covers every edition."""
-        name = case if "@" in self.case else case.partition("@")[0]
-        return name == self.case or fnmatch.fnmatchcase(name, self.case)
+        bare = case.partition("@")[0]
+        return any(_matches(case if "@" in glob else bare, glob) for glob in self.cases)
 
     def applies(self, tags: Collection[str], variant: str, version: str | None) -> bool:
         """Tell whether the rule is for this device, variant and IREE release.
@@ -48,6 +49,11 @@ class Xfail(Struct, frozen=True, kw_only=True):
         with contextlib.suppress(re.error):
             return self.match in message or re.search(self.match, message) is not None
         return False
+
+
+def _matches(name: str, glob: str) -> bool:
+    is_plain = _WILDCARDS.isdisjoint(glob)  # Not worth the time to compile.
+    return name == glob or (not is_plain and fnmatch.fnmatchcase(name, glob))
 
 
 class Golden(Struct, frozen=True, kw_only=True):
