@@ -65,6 +65,21 @@ def test_the_users_flags_may_mend_what_a_plugin_expects_to_fail(
     assert halo("check", "toy", own, *flags, status=status).record["outcome"] == outcome
 
 
+def test_what_is_expected_of_the_cpu_does_not_hold_for_other_code():
+    golden = '[golden."toy.a@mini".default]\ncpu.binary_size = 1\n'
+    write("lab.toml", golden)
+    devices = ["cpu", "cpu-sync", "cpu-aarch64", "vmvx"]
+    options = [plugin(RIGHT), "--expectations=lab.toml", *(f"--device={name}" for name in devices)]
+
+    def outcomes():
+        records = halo("compile", "toy", *options, status=1).records
+        return [{r["device"]: r["outcome"] for r in records}[name] for name in devices]
+
+    assert outcomes() == ["fail", "fail", "pass", "pass"]
+    write("lab.toml", RULE + 'stage = "compile"\non = "cpu"')
+    assert outcomes() == ["xpass", "xpass", "xpass", "pass"]
+
+
 def test_a_rule_may_name_several_cases():
     write("lab.toml", RULE.replace('"toy.*"', '["toy.a", " toy.c*"]') + 'stage = "check"')
     (rule,) = load(Path("lab.toml")).xfails

@@ -92,6 +92,8 @@ class Catalogue:
         every = [golden for file in files for golden in file.goldens.get(case.name, ())]
         needs = [] if place.problem else unmet(case, place.device)
         spec = options.tuning_spec
+        # What is known of the CPU's back end says nothing of VMVX.
+        tags = place.device.tags - {"cpu"} if place.device.name == "vmvx" else place.device.tags
         for name in variants:
             skip = case.skip or (
                 f"it needs a device with {' and '.join(needs)}." if needs else None
@@ -107,9 +109,7 @@ class Catalogue:
                 flags=clean_flags(options.flags),
                 tuning_spec=None if spec is None else Url(spec) if "://" in spec else File(spec),
                 benchmark_flags=clean_flags(options.benchmark_flags),
-                xfails=tuple(
-                    r for r in xfails if r.applies(place.device.tags, name, toolchain.version)
-                ),
+                xfails=tuple(r for r in xfails if r.applies(tags, name, toolchain.version)),
                 goldens=goldens.choose(own, place),
                 golden_warnings=tuple(goldens.near_misses(own, place)),
                 skip=skip,

@@ -10,6 +10,9 @@ from halo_core._iree.cards import UNNAMED, chip_of_sku
 from halo_core._values.devices import Place, chip_of, specificity
 from halo_core._values.expectations import Golden
 
+# They run on a CPU, but not the code that the figures for `cpu` were taken from.
+_OTHER_CODE = ("vmvx", "cpu-aarch64")
+
 
 def choose(goldens: Sequence[Golden], place: Place) -> tuple[Golden, ...]:
     """Return those for this place, the most specific last. Among equals, the order stays.
@@ -22,7 +25,7 @@ def choose(goldens: Sequence[Golden], place: Place) -> tuple[Golden, ...]:
         if device.sku and (is_glob or (place.card and golden.on == place.card.alias)):
             rank = specificity(device.sku, device) + (-0.5 if is_glob else 0.5)
             ranked.append((rank, structs.replace(golden, on=device.sku)))
-        elif golden.on in device.tags:
+        elif golden.on in device.tags and not (golden.on == "cpu" and device.name in _OTHER_CODE):
             ranked.append((specificity(golden.on, device), golden))
     return tuple(golden for _, golden in sorted(ranked, key=lambda pair: pair[0]))
 

@@ -54,7 +54,7 @@ def _case(
         expected=tensors("output", outputs),
         checks={"allclose": {"atol": cpu_atol, "rtol": 0.0}},
         overrides={"hip": {"checks": {"allclose": {"atol": hip_atol, "rtol": 0.0}}}},
-        requires="cpu or hip",
+        requires=["cpu or hip", "not vmvx"],
         images=[0] if function == "decode" else [],
         description=f"IREE's published {folder}",
     )

@@ -90,7 +90,7 @@ def _case(
     atol: dict[str, float] = fields.pop("atol", {})
     checks = {tag: {"allclose": {"atol": value, "rtol": 0}} for tag, value in atol.items()}
     defaults: dict[str, Any] = {
-        "requires": [" or ".join(atol) or "hip"],
+        "requires": [" or ".join(atol) or "hip", "not vmvx"],
         "checks": checks.get("hip", {}),
         "overrides": {"cpu": {"checks": checks["cpu"]}} if "cpu" in checks else {},
     }
@@ -119,7 +119,7 @@ def cases() -> Iterator[Case]:
         "sdxl.e2e@upstream-scheduler",
         [Module(_url("sai/sdxl-scheduler/11-26-2024/model.mlir"), {"cpu": CPU, "hip": hip})],
         description="IREE's scheduler, which its CI only compiles",
-        requires=["cpu or hip"],
+        requires=["cpu or hip", "not vmvx"],
         tags={"upstream"},
         last_stage="compile",
     )
@@ -143,7 +143,7 @@ def _float_cases() -> Iterator[Case]:
         "run_forward",
         [UNET + "real_weights.irpa"],
         inputs=[NOISE, *TEXT, SIZES_1024, GUIDANCE, "1xi64=0"],
-        requires=["cpu or hip"],
+        requires=["cpu or hip", "not vmvx"],
     )
     loop = _url(UNET + "sdxl_unet_pipeline_bench_f16.mlir")
     yield _case(
