@@ -8,6 +8,7 @@ import pytest
 from halo_core import list_cases, testing
 
 PLUGINS = ["sdxl", "sd3", "llama", "kernels"]
+SMALLEST = ["*@mini", "matmul.smoke", "attention.smoke", "conv.smoke"]
 GPUS = [
     row["device"]
     for row in list_cases("matmul.8x8x8_f32", matrix=True)
@@ -24,15 +25,15 @@ def test_listing_imports_nothing_heavy():
     subprocess.run([sys.executable, "-c", code, *PLUGINS], check=True)
 
 
-def assert_compiles_or_says_why(device, *targets):
-    records = testing.halo("compile", *targets, "--device", device).records
+def assert_passes_or_says_why(command, device, *targets):
+    records = testing.halo(command, *targets, "--device", device).records
     assert records and {record["outcome"] for record in records} <= {"pass", "skip", "xfail"}
     assert all(record["message"] for record in records if record["outcome"] != "pass")
 
 
 @pytest.mark.parametrize("device", ["hip-gfx90a", "hip-gfx1201", "cuda-sm120", "vulkan"])
 def test_each_kind_of_gpu_compiles_f16_and_f8_or_says_why(device):
-    assert_compiles_or_says_why(device, "matmul.128x128x128_f16", "matmul.1x2x4_f8")
+    assert_passes_or_says_why("compile", device, "matmul.128x128x128_f16", "matmul.1x2x4_f8")
 
 
 def test_f8_is_emulated_on_every_amd_chip_that_lacks_it():
@@ -46,4 +47,26 @@ def test_f8_is_emulated_on_every_amd_chip_that_lacks_it():
 @pytest.mark.full
 @pytest.mark.parametrize("device", GPUS)
 def test_every_mini_and_smoke_kernel_compiles_or_says_why(device):
-    assert_compiles_or_says_why(device, "*@mini", "matmul.smoke", "attention.smoke", "conv.smoke")
+    assert_passes_or_says_why("compile", device, *SMALLEST)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "device", ["vmvx", "cpu-aarch64", pytest.param("vulkan", marks=pytest.mark.vulkan)]
+)
+def test_every_mini_and_small_kernel_is_right_or_says_why(device):
+    assert_passes_or_says_why("check", device, *SMALLEST, "attention.heads")
+
+
+@pytest.mark.vulkan
+def test_f16_on_vulkan_is_right_only_for_a_target_that_has_it():
+    command = ["check", "matmul.33x65x127_f16", "--device=vulkan"]
+    assert testing.halo(*command).records[0]["outcome"] == "xfail"
+    target = "--flag=--iree-vulkan-target=valhall4"
+    assert testing.halo(*command, target).records[0]["outcome"] == "pass"
+
+
+def test_irees_own_files_are_not_tried_on_vmvx():
+    records = testing.halo("compile", "*@upstream*", "--device=vmvx", "--offline", status=2).records
+    assert {record["outcome"] for record in records} == {"skip"}
+    assert "it needs a device without vmvx." in {record["message"] for record in records}

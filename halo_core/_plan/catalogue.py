@@ -95,9 +95,7 @@ class Catalogue:
         # What is known of the CPU's back end says nothing of VMVX.
         tags = place.device.tags - {"cpu"} if place.device.name == "vmvx" else place.device.tags
         for name in variants:
-            skip = case.skip or (
-                f"it needs a device with {' and '.join(needs)}." if needs else None
-            )
+            skip = case.skip or (f"it needs a device {_with(needs)}." if needs else None)
             if name not in available and not place.problem:
                 skip = skip or f"it has no variant {name} on this device."
             own = [golden for golden in every if golden.variant == name]
@@ -156,6 +154,10 @@ class Catalogue:
         for path, plugins in files:
             for text in self._load(path).strays(self.cases, functools.partial(_made, plugins)):
                 self._warn(text)
+
+
+def _with(needs: Sequence[str]) -> str:
+    return re.sub(r"^with not (\S+)$", r"without \1", f"with {' and '.join(needs)}")
 
 
 def _made(plugins: Sequence[Plugin], names: Sequence[str]) -> set[str]:
