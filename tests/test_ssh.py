@@ -10,6 +10,7 @@ import socket
 import subprocess
 from pathlib import Path
 
+import psutil
 import pytest
 from support import (
     DOUBLE,
@@ -98,7 +99,7 @@ def stored():
 def processes_there():
     """The processes whose folder is the host's."""
     home = str(Path("far").absolute())
-    return [p for p in Path("/proc").glob("[0-9]*/cwd") if os.path.realpath(p).startswith(home)]
+    return [p for p in psutil.process_iter(["cwd"]) if (p.info["cwd"] or "").startswith(home)]
 
 
 def test_check_and_bench_run_there_and_send_only_what_it_lacks(sshd):
