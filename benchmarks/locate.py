@@ -98,7 +98,8 @@ def interpreted(target: str, folder: Path) -> None:
     from halo_core._build.programs import build
     from halo_core._cache.leases import Leases
     from halo_core._interpreter import dtype
-    from halo_core._run import interpreting, outputs
+    from halo_core._judge import interpreting
+    from halo_core._judge.results import ResultJudge
     from halo_core._run.session import Session
     from halo_core._system.progress import Observer
     from halo_core._values.options import Options
@@ -110,11 +111,13 @@ def interpreted(target: str, folder: Path) -> None:
                 results = interpreting.evaluate(built, leases, "input")
                 seconds = time.monotonic() - start
                 arrays = [each.values.astype(dtype(each.element)) for each in results]
-                found = outputs.check(job, "check", built, arrays, session.registry.checks)
+                found = ResultJudge(job, built, session.registry.checks, leases, 0).judge(
+                    arrays, list
+                )
                 errors = ", ".join(
                     f"{r.name} {r.error:.2g} of {r.limit:.2g}" for r in found.rows if r.limit
                 )
-                print(f"{job.case.name}: {found.failure or 'agrees'} ({errors}), {seconds:.1f} s")
+                print(f"{job.case.name}: {found.failures or 'agrees'} ({errors}), {seconds:.1f} s")
 
 
 if __name__ == "__main__":

@@ -21,8 +21,9 @@ from typing import Any
 import numpy as np
 
 from halo_core import _interpreter
-from halo_core._interpreter import _elements
+from halo_core._interpreter import elements
 from halo_core._iree import phases, toolchains
+from halo_core._judge.comparator import judge
 
 SOURCE, CALL = "model.mlir", "run_module_io_flags.txt"
 FLAGS = [
@@ -60,7 +61,7 @@ def write_cases(root: Path) -> None:
                     if isinstance(array, onnx.TensorProto):
                         array = onnx.numpy_helper.to_array(array)
                     name, element = f"{flag.removeprefix('expected_')}_{number}.bin", spelled(array)
-                    files[name] = _elements.to_bytes(np.asarray(array), element)
+                    files[name] = elements.to_bytes(np.asarray(array), element)
                     lines.append(f"--{flag}={'x'.join([*map(str, array.shape), element])}=@{name}")
         except Exception:
             continue  # IREE has no sequences, strings or optional values.
@@ -74,7 +75,7 @@ def write_cases(root: Path) -> None:
 def spelled(array: Any) -> str:
     if found := re.fullmatch(r"(u?)int(\d+)", array.dtype.name):
         return f"{found[1]}i{found[2]}"
-    floats = {numpy: name for name, numpy in _elements.FLOATS.items()}
+    floats = {numpy: name for name, numpy in elements.FLOATS.items()}
     return {"bool": "i1", **floats}[array.dtype.name]
 
 
@@ -110,7 +111,7 @@ def iree_passes(folder: Path) -> bool:
 def read(folder: Path, flag: str, prefix: str) -> list[Any]:
     types = re.findall(rf"--{flag}=(\w+)=@", (folder / CALL).read_text())
     return [
-        _elements.from_bytes(
+        elements.from_bytes(
             (folder / f"{prefix}_{number}.bin").read_bytes(), [*map(int, shape)], element
         )
         for number, (*shape, element) in enumerate(type.split("x") for type in types)
@@ -128,9 +129,11 @@ def judged(folder: Path) -> tuple[str, str]:
     sides = {"ONNX": "output", **({"IREE": "result"} if any(folder.glob("result_*")) else {})}
     for side, prefix in sides.items():
         for theirs, ours in zip(read(folder, "expected_output", prefix), results, strict=True):
-            if not (found := _interpreter.judge(theirs, ours)).passed:
+            if (found := judge(theirs, ours)).answer == "wrong":
                 return f"{side}'s output is refused", found.sentence
-    return ("too wide to judge" if any(ours.is_vacuous for ours in results) else "right"), ""
+    return (
+        "too wide to judge" if any(judge(ours.values, ours).doubt for ours in results) else "right"
+    ), ""
 
 
 def main(root: Path, every: int) -> None:

@@ -52,6 +52,7 @@ class Plugin:
     def __init__(self, config: pytest.Config, argv: Sequence[str]) -> None:
         self._options = _parse(argv)
         self._goal = _GOALS[config.getoption("halo_command")]
+        self.needs_check = self._goal == "check"
         self._run: str = getattr(config, "workerinput", {}).get("halo_run") or _history.new_run()
         self._stack = contextlib.ExitStack()
         self._driver: Run | None = None
@@ -181,7 +182,7 @@ class JobItem(pytest.Item):
         (record,) = self._plugin.run([self._job])
         assert isinstance(record, JobRecord)
         self.user_properties += [(name, metric.value) for name, metric in record.metrics.items()]
-        _report(record)
+        _report(record, needs_check=self._plugin.needs_check)
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.config.rootpath / _ROOT, 0, self.name
@@ -199,13 +200,15 @@ class MeansItem(pytest.Item):
             _report(record)
 
 
-def _report(record: Record) -> None:
+def _report(record: Record, *, needs_check: bool = False) -> None:
     for text in record.warnings:
         _warn(f"{record.label}: {text}")
     text = figures.printable(record.full_message)
     if record.outcome == "xfail":
         # Not a marker, which would also excuse a failure at another stage, or a lost download.
         pytest.xfail(text.partition("\n")[0])
-    if record.outcome != "pass":
+    if record.outcome == "unchecked" and not needs_check:
+        _warn(f"{record.label} is unchecked: {text}")
+    elif record.outcome != "pass":
         prefix = "[XPASS(strict)] " if record.outcome == "xpass" else ""
         pytest.fail(f"{prefix}{record.label}: {text}", pytrace=False)

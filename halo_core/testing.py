@@ -23,8 +23,11 @@ from msgspec import structs
 
 from halo_core._build import tensors as _tensors
 from halo_core._build.fingerprint import artifacts
+from halo_core._build.programs import build as _build
 from halo_core._cache import leases as _leases
-from halo_core._run import judge as _judge
+from halo_core._judge import checks as _checks
+from halo_core._judge import policy as _policy
+from halo_core._judge.results import ResultJudge as _ResultJudge
 from halo_core._run import session as _session
 from halo_core._run import trials as _trials
 from halo_core._system import progress as _progress
@@ -33,7 +36,7 @@ from halo_core._values import errors as _errors
 from halo_core._values.artifacts import File, Generated, Url
 from halo_core._values.cases import Case
 from halo_core._values.options import Options
-from halo_core._values.results import validate_checks
+from halo_core._values.results import ROUNDING, validate_checks
 
 __all__ = [
     "Run",
@@ -144,7 +147,9 @@ def outputs(case: Case, device: str = "cpu") -> list[np.ndarray[Any, Any]]:
         (job,) = session.plan(runs=True)
         assert not job.skip, f"{job.label}: {job.skip}"
         with _leases.Leases(session.cache, job.label) as leases:
-            trial = _trials.check(job, "check", leases, session.registry, keep_results=True)
+            trial = _trials.check(
+                job, "check", leases, session.registry, budget=_policy.QUICK, keep_results=True
+            )
             if trial.results is None:
                 raise trial.error or _errors.UsageError(f"{job.label} is only compiled.")
             return [np.array(result) for result in trial.results]
@@ -161,7 +166,19 @@ def _judging(case: Case, device: str = "cpu") -> Iterator[Callable[[Any], bool]]
     """Yield `accepts` for one case, which loads the plugins once for any number of calls."""
     with _open([case.name], [case], device) as session:
         (job,) = session.plan(runs=False)
-        yield lambda results: not _verdict(session, job.case, results).failures
+        leases = session.enter_context(_leases.Leases(session.cache, case.name))
+
+        def passes(results: Any) -> bool:
+            found = _checked(session, job.case, results)
+            if any(one.failures for one in found):
+                return False
+            if ROUNDING not in job.case.checks and not any(one.is_too_wide for one in found):
+                return True
+            built, known = _build(job, "check", leases), session.registry.checks
+            judge = _ResultJudge(job, built, known, leases, _policy.THOROUGH)
+            return not judge.judge(results, list).failures
+
+        yield passes
 
 
 def reject_wrong_outputs(case: Case, weight: str | None = None) -> None:
@@ -241,26 +258,32 @@ def _conform(session: _session.Session, case: Case) -> None:
             _sources.locate(artifact.function.partition(":")[0])
     validate_checks(case, session.registry.checks)
     if not any(isinstance(artifact, Url) for artifact in artifacts(case.expected)):
-        warnings = _verdict(session, case, None).warnings if case.expected else []
-        assert not warnings, f"{case.name}: {warnings[0]}"
+        for one in _checked(session, case, None):
+            assert not one.weakness, f"{case.name}: {one.weakness}"
 
 
-def _verdict(
-    session: _session.Session, case: Case, results: Sequence[_judge.Array] | None
-) -> _judge.Verdict:
-    """Judge `results` or, without them, zeros."""
+def _checked(
+    session: _session.Session, case: Case, results: Sequence[_checks.Array] | None
+) -> list[_checks.Checked]:
+    """Apply a case's checks to `results` or, without them, to zeros."""
     with _leases.Leases(session.cache, case.name) as leases:
-        references = [
-            None if value is None else _judge.read_reference(_tensors.prepare(leases, value))
+        targets = [
+            None if value is None else _checks.read_target(_tensors.prepare(leases, value))
             for value in case.expected
         ]
         if results is None:
             # A sample stands for its result, which may take gigabytes.
-            references = [r and _judge.Reference(r.values, r.values.shape) for r in references]
-            results = [np.zeros_like(r.values) if r else np.zeros(1) for r in references]
-        if references and len(results) != len(references):
-            raise _errors.UsageError(f"{case.name} expects {len(references)} results.")
-        return _judge.judge(case, results, references, session.registry.checks)
+            targets = [t and _checks.Target(t.values, t.values.shape) for t in targets]
+            results = [np.zeros_like(t.values) if t else np.zeros(1) for t in targets]
+        if targets and len(results) != len(targets):
+            raise _errors.UsageError(f"{case.name} expects {len(targets)} results.")
+        known = session.registry.checks
+        return [
+            _checks.check(
+                n, result, targets[n] if targets else None, _checks.checks_for(case, n), known
+            )
+            for n, result in enumerate(results)
+        ]
 
 
 class _Listener(_progress.Observer):

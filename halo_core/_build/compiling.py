@@ -5,35 +5,24 @@ import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-import attrs
-from msgspec import convert
+from msgspec import Struct, convert, structs
 
-from msgspec import Struct
-from msgspec import Struct, field, structs
-from halo_core._system import machine
-from halo_core._values.artifacts import File
-from halo_core._values.errors import Failure
-from halo_core._values.errors import HaloError
-from halo_core._values.errors import Unavailable, UsageError
-from halo_core._iree import compiler, cpus, modules
-from halo_core._values.records import to_dict
-from halo_core._iree import parameters
-from halo_core._iree import runtime
-from halo_core._iree import toolchains
-from halo_core._iree import flags as iree_flags
-from halo_core._values.programs import LocalFile
-from halo_core._build.files import fetch
-from halo_core._system.process import Supervisor
-from halo_core._cache.store import Entry
-from halo_core._cache.store import Store
-from halo_core._system.files import files_under
-from halo_core._cache.store import fingerprint
-from halo_core._cache.store import make_key
-from halo_core._values.toolchain import Toolchain
+from halo_core._build.files import fetch, local_in
 from halo_core._cache.leases import Leases
+from halo_core._cache.store import Entry, Store, fingerprint, make_key
+from halo_core._iree import compiler, cpus, modules, parameters, runtime, signatures, toolchains
+from halo_core._iree import flags as iree_flags
+from halo_core._system import machine
+from halo_core._system.files import files_under
+from halo_core._system.process import Supervisor
 from halo_core._system.progress import shown
+from halo_core._values.artifacts import File
+from halo_core._values.errors import Failure, HaloError, Unavailable, UsageError
+from halo_core._values.programs import LocalFile
+from halo_core._values.records import to_dict
+from halo_core._values.toolchain import Toolchain
 
 # The compiler's arguments, from a source's name and flags; and what runs them in a folder.
 Command = Callable[[Toolchain, str, Sequence[str]], list[str]]
@@ -158,6 +147,23 @@ class Compiler:
             counts.get("dispatches"),
             counts.get("transient_memory"),
         )
+
+    def binary(self, recipe: Recipe) -> LocalFile:
+        """Compile a module of halo's own, which no record shows."""
+        entry = self.ensure(recipe, compiler.command, compiler.compile_in)
+        return local_in(entry, compiler.BINARY, "module")
+
+    def front_end(self, recipe: Recipe) -> str | None:
+        """Return the dialect that IREE's front end has to lower, if the source has one."""
+
+        def find(folder: Path) -> dict[str, str | None]:
+            compiler.stage(recipe.files[recipe.source].path, staged := folder / recipe.source)
+            text = compiler.plain_text(self._supervisor, self._toolchain, staged)
+            staged.unlink()
+            return {"dialect": signatures.front_end(text)}
+
+        key = make_key("probe", "front end", recipe.files[recipe.source].digest)
+        return cast(str | None, self._leases.facts(key, find)["dialect"])
 
     def _given(self, binary: LocalFile) -> Compiled:
         modules.refuse_foreign(binary.path, binary.name)

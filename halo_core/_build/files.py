@@ -7,22 +7,15 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from halo_core._system.sources import own_sources
-from halo_core._values.programs import LocalFile
 from halo_core._build.npy import refuse_cut_npy
 from halo_core._cache import urls
-from halo_core._values.artifacts import Artifact
-from halo_core._values.artifacts import File
-from halo_core._values.artifacts import Generated
-from halo_core._values.artifacts import Url
-from halo_core._values.errors import Unavailable
-from halo_core._values.errors import UsageError
-from halo_core._values.errors import nearest
+from halo_core._cache.leases import Cache, Leases
+from halo_core._cache.store import Entry, make_key
+from halo_core._system.sources import own_sources
+from halo_core._values.artifacts import Artifact, File, Generated, Url
+from halo_core._values.errors import Unavailable, UsageError, nearest
+from halo_core._values.programs import LocalFile
 from halo_core._values.results import Download
-from halo_core._cache.store import Entry
-from halo_core._cache.store import make_key
-from halo_core._cache.leases import Leases
-from halo_core._cache.leases import Cache
 
 UNPACKED_LIMIT = 2 << 30
 
@@ -32,11 +25,14 @@ FileCheck = Callable[[LocalFile], None]
 # halo's own generators promise their bytes, so their keys never change: the name and the code's
 # digests here are those that existing caches have.
 _SEEDED = "halo_core._build.seeded"
-_SEEDED_KEY = "halo_core._seeded", [
-    "95118647c2c341699bcf03f287d2877988c77dd4941ff8a4a5bd029c46a04485",
-    "f5ff766148a61352014ad48791677b8237fb2bee1da1c618aaa861ebe40cfd6b",
-    "3971ee00e30babbb04ff9780c0ccdae5f7c538ebda5f65acf75b43aec14b7f15",
-]
+_SEEDED_KEY = (
+    "halo_core._seeded",
+    [
+        "95118647c2c341699bcf03f287d2877988c77dd4941ff8a4a5bd029c46a04485",
+        "f5ff766148a61352014ad48791677b8237fb2bee1da1c618aaa861ebe40cfd6b",
+        "3971ee00e30babbb04ff9780c0ccdae5f7c538ebda5f65acf75b43aec14b7f15",
+    ],
+)
 
 
 def fetch(leases: Leases, artifact: Artifact, check: FileCheck = refuse_cut_npy) -> LocalFile:

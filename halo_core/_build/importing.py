@@ -10,7 +10,6 @@ from urllib.parse import quote
 import attrs
 from msgspec import Struct, structs
 
-from msgspec import Struct, field, structs
 from halo_core._build import npy, random_inputs, tensors
 from halo_core._build.compiling import Recipe
 from halo_core._build.files import code_key, fetch

@@ -5,8 +5,7 @@ import math
 import shutil
 from pathlib import Path
 
-from halo_core._values.errors import UsageError
-from halo_core._values.errors import nearest
+from halo_core._values.errors import UsageError, nearest
 
 
 def write(folder: Path, source: Path, key: str | None) -> None:

@@ -3,24 +3,23 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import attrs
-from msgspec import structs
-
 from msgspec import Struct, field, structs
+
 from halo_core._build import importing, random_inputs, tensors, weights
 from halo_core._build.compiling import Compiled, Compiler, Recipe, recipe
 from halo_core._build.files import fetch, local_in
 from halo_core._build.fingerprint import compile_flags
 from halo_core._cache.leases import Leases
 from halo_core._cache.store import fingerprint, make_key
-from halo_core._iree import runtime, signatures
+from halo_core._iree import runtime, signatures, wrappers
 from halo_core._iree.modules import Function, Interface
 from halo_core._system.faults import as_halo_error
-from halo_core._values.artifacts import Value
+from halo_core._values.artifacts import Synthetic, Value
 from halo_core._values.cases import DISPATCH, Module, reaches
 from halo_core._values.errors import Failure, HaloError, Unavailable, UsageError, nearest
 from halo_core._values.jobs import Job
-from halo_core._values.programs import LocalFile, Program, RawValue
+from halo_core._values.programs import LocalFile, MadeUp, Program, RawValue
+from halo_core._values.references import NO_REFERENCE
 
 
 class Workload(Struct, frozen=True, kw_only=True):
@@ -35,6 +34,8 @@ class Workload(Struct, frozen=True, kw_only=True):
     run_flags: Sequence[str] = ()
     benchmark_flags: Sequence[str] = ()
     original: importing.Original | None = None  # What the module was imported from.
+    made_up: MadeUp = MadeUp()
+    open_ranges: Mapping[int, str] = field(default_factory=dict)  # Random inputs with no range.
 
     @property
     def fingerprint(self) -> str:
@@ -62,6 +63,7 @@ class Build(Struct, frozen=True):
     workload: Workload | None = None
     modules: Sequence[Compiled] = ()
     program: Program | None = None
+    echo: LocalFile | None = None  # A module that calls the function, and returns its inputs too.
 
     def whole(self) -> tuple[Compiler, Workload]:
         """Return the compiler and the workload, or raise what kept the files from being fetched."""
@@ -74,6 +76,30 @@ class Build(Struct, frozen=True):
         if self.program is None:
             raise self.error or UsageError("the job is only compiled, and cannot run.")
         return self.program
+
+    def echoing(self) -> Program:
+        """Return the program as it is run for a check, which shows what became of its inputs."""
+        program = self.runnable()
+        if not self.echo:
+            return program
+        return structs.replace(
+            program, modules=(*program.modules, self.echo), echoed=_tensors(self)
+        )
+
+    def with_inputs(self, inputs: Sequence[RawValue]) -> "Build":
+        workload = structs.replace(self.whole()[1], inputs=inputs)
+        program = self.program and structs.replace(self.program, inputs=tuple(inputs))
+        return structs.replace(self, workload=workload, program=program)
+
+    def with_ranges(self, ranges: random_inputs.Ranges, leases: Leases) -> "Build":
+        """Return the build, with some random inputs drawn anew."""
+        workload = self.whole()[1]
+        inputs = list(workload.inputs)
+        for position, ends in ranges.items():
+            inputs[position] = random_inputs.prepare(
+                leases, workload.open_ranges[position], position, ends
+            )
+        return self.with_inputs(inputs)
 
     def timed_calls(self) -> dict[str, Program]:
         """Return the program of each further call that the case asks to have timed."""
@@ -117,6 +143,7 @@ def build(job: Job, goal: str, leases: Leases) -> Build:
             sources = [r.files[r.source] for r in workload.recipes if not r.is_compiled]
             compiler.check_weights(sources, workload.weights)
             done = structs.replace(done, program=_program(job, done, leases))
+            done = structs.replace(done, echo=_echo(job, done, leases))
     except Exception as error:
         return structs.replace(done, error=as_halo_error(error))
     return done
@@ -157,8 +184,15 @@ def _gather(job: Job, goal: str, compiler: Compiler, leases: Leases) -> Workload
         else prepare(value, "input", position)
         for position, value in enumerate(given)
     ]
-    wanted = () if job.reference else case.expected
-    expected = [None if v is None else prepare(v, "output", n) for n, v in enumerate(wanted)]
+    expected = [None if v is None else prepare(v, "output", n) for n, v in enumerate(case.expected)]
+    made_up = MadeUp(
+        tuple(
+            n
+            for n, v in enumerate(inputs)
+            if random_inputs.is_random(given[n]) or (v.type and not v.data and not v.is_storage)
+        ),
+        any(isinstance(file, Synthetic) for files in case.parameters.values() for file in files),
+    )
     calls = {n: [tensors.prepare(leases, v) for v in vs] for n, vs in case.timed_calls.items()}
     if any(value.index for values in (inputs, *calls.values()) for value in values):
         raise UsageError("an input cannot be a .npz sample; give a .npy file.")
@@ -173,6 +207,8 @@ def _gather(job: Job, goal: str, compiler: Compiler, leases: Leases) -> Workload
         expected=expected,
         run_flags=run_flags,
         benchmark_flags=benchmark_flags,
+        made_up=made_up,
+        open_ranges={n: str(v) for n, v in enumerate(given) if random_inputs.has_open_range(v)},
     )
 
 
@@ -268,6 +304,7 @@ def _program(job: Job, built: Build, leases: Leases) -> Program:
         results_fit_npy=all(not e or not e.type or e.type.fits_npy for e in workload.expected),
         logs_assertions=has_assertions,
         is_dispatch_benchmark=function.is_dispatch_benchmark,
+        made_up=workload.made_up,
     )
 
 
@@ -277,21 +314,41 @@ def _for_assertions(
     """Return the module that logs assertions, and the one that calls `functions` for that log."""
     from halo_core._iree import assertions
 
-    if job.reference or job.deep:
+    if job.reference not in (None, NO_REFERENCE) or job.deep:
         raise UsageError("the module has assertions of its own: leave out --reference and --deep.")
-
-    def compiled(text: str, flags: Sequence[str]) -> LocalFile:
-        def write(folder: Path) -> None:
-            (folder / "check.mlir").write_text(text, "utf-8")
-
-        entry = leases.ensure(make_key("generate", "assertions", text), write)
-        source = local_in(entry, "check.mlir", "halo's module for assertions")
-        try:
-            return built.whole()[0].compile(recipe(leases, source, flags), None).binary
-        except Failure as error:  # No xfail may take this for the failure of a test.
-            raise Unavailable(f"halo cannot evaluate assertions here: {error}") from None
 
     imports = {name: f for module in built.modules for name, f in module.interface.imports.items()}
     flags = assertions.target_flags(compile_flags(job, job.modules[-1]))
-    driver = assertions.driver(built.modules[-1].interface, functions)
-    return compiled(assertions.recorder(imports), flags), compiled(driver, assertions.DRIVER_FLAGS)
+    driver = wrappers.logging(built.modules[-1].interface, functions)
+    recorder = _own_module(assertions.recorder(imports), flags, built, leases)
+    return recorder, _own_module(driver, wrappers.FLAGS, built, leases)
+
+
+def _tensors(built: Build) -> tuple[int, ...]:
+    """Return the positions of the inputs that are tensors."""
+    program = built.runnable()
+    types = built.modules[-1].interface.exports[program.function or ""].inputs
+    pairs = enumerate(zip(program.inputs, types, strict=True))
+    return tuple(n for n, (v, type) in pairs if v.type and type[0] == "!" and not v.is_storage)
+
+
+def _echo(job: Job, built: Build, leases: Leases) -> LocalFile | None:
+    program = built.runnable()
+    if program.logs_assertions or job.is_from_first_pack or not (echoed := _tensors(built)):
+        return None
+    text = wrappers.echoing(built.modules[-1].interface, program.function or "", echoed)
+    return _own_module(text, wrappers.FLAGS, built, leases)
+
+
+def _own_module(text: str, flags: Sequence[str], built: Build, leases: Leases) -> LocalFile:
+    """Compile a module that halo wrote to go with the job's."""
+
+    def write(folder: Path) -> None:
+        (folder / "halo.mlir").write_text(text, "utf-8")
+
+    entry = leases.ensure(make_key("generate", "module", text), write)
+    source = local_in(entry, "halo.mlir", "halo's own module")
+    try:
+        return built.whole()[0].binary(Recipe("halo.mlir", flags, {"halo.mlir": source}))
+    except Failure as error:  # No xfail may take this for the failure of a test.
+        raise Unavailable(f"halo's own module for the call does not compile: {error}") from None

@@ -14,8 +14,7 @@ from typing import Any
 import numpy as np
 
 from halo_core._values.errors import Unavailable
-from halo_core._values.tensor_types import ELEMENTS
-from halo_core._values.tensor_types import TensorType
+from halo_core._values.tensor_types import ELEMENTS, TensorType
 
 _CHUNK = 1 << 15  # Small enough to stay in the processor's cache. Any even size gives the same.
 _ALIGNMENT = 64  # IREE maps an aligned parameter in place, and copies any other.

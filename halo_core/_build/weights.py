@@ -5,24 +5,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from halo_core._values.artifacts import ANY_SCOPE
-from halo_core._values.artifacts import Artifact
-from halo_core._values.artifacts import File
-from halo_core._values.artifacts import Synthetic
-from halo_core._values.artifacts import seeded_weights
-from halo_core._values.errors import Unavailable
-from halo_core._values.errors import UsageError
-from halo_core._values.errors import nearest
-from halo_core._iree import compiler
-from halo_core._iree import parameters
-from halo_core._values.programs import LocalFile
-from halo_core._build.files import local_in
-from halo_core._build.files import fetch
-from halo_core._cache.store import make_key
-from halo_core._values.toolchain import Toolchain
-from halo_core._values.tensor_types import ELEMENTS
-from halo_core._values.tensor_types import TensorType
+from halo_core._build.files import fetch, local_in
 from halo_core._cache.leases import Leases
+from halo_core._cache.store import make_key
+from halo_core._iree import compiler, parameters
+from halo_core._values.artifacts import ANY_SCOPE, Artifact, File, Synthetic, seeded_weights
+from halo_core._values.errors import Unavailable, UsageError, nearest
+from halo_core._values.programs import LocalFile
+from halo_core._values.tensor_types import ELEMENTS, TensorType
+from halo_core._values.toolchain import Toolchain
 
 _SPREAD = 0.0173  # Uniform values within this of zero have a standard deviation of 0.01.
 
@@ -67,7 +58,9 @@ def _make(
         yield _seeded(leases, {key: (str(wide[key]), v, v) for key, v in values.items()}, 0)
 
 
-def _declared(leases: Leases, toolchain: Toolchain, source: LocalFile) -> Mapping[str, Mapping[str, str]]:
+def _declared(
+    leases: Leases, toolchain: Toolchain, source: LocalFile
+) -> Mapping[str, Mapping[str, str]]:
     """Return each parameter's type, by scope and key."""
 
     def read(folder: Path) -> dict[str, Any]:
@@ -94,7 +87,9 @@ def _range(type: TensorType) -> tuple[float, float]:
     return -_SPREAD, _SPREAD
 
 
-def _seeded(leases: Leases, tensors: Mapping[str, tuple[str, float, float]], seed: int) -> LocalFile:
+def _seeded(
+    leases: Leases, tensors: Mapping[str, tuple[str, float, float]], seed: int
+) -> LocalFile:
     recipe = json.dumps({"seed": seed, "tensors": tensors}, sort_keys=True)
 
     def write(folder: Path) -> None:
@@ -116,7 +111,9 @@ def _splat(
     def write(folder: Path) -> None:
         flags = folder / "flags.txt"
         flags.write_text("".join(lines), encoding="utf-8")
-        done = leases.cache.supervisor.run([tool, f"--flagfile={flags}", f"--output={folder / file}"])
+        done = leases.cache.supervisor.run(
+            [tool, f"--flagfile={flags}", f"--output={folder / file}"]
+        )
         flags.unlink()
         if done.status:
             raise Unavailable(f"{tool.name} {done.ending}.\n{done.stderr}")
@@ -126,8 +123,7 @@ def _splat(
 
 
 def _splat_flag(key: str, type: TensorType, value: float) -> str:
-    """Return the splat as integers with the value's bits, which needs no support for its own type.
-    """
+    """Return the splat as integers with the value's bits, which suits any type."""
     data = _element(key, type, value).tobytes()
     bits = int.from_bytes(data, "little", signed=True)
     return f"--splat={key}={type.size}xi{len(data) * 8}={bits}"

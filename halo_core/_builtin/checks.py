@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @hookimpl
 def halo_checks() -> Iterator[Check]:
-    for judge in (allclose, relative_rms, cosine, top_k, finite):
+    for judge in (allclose, exact, relative_rms, cosine, top_k, finite):
         yield Check(judge.__name__, judge)
 
 
@@ -44,6 +44,19 @@ def allclose(output: Output, atol: float | None = None, rtol: float = 0.0) -> Fi
         f"atol={_rounded_up(distance[worst] - slack[worst])} would have passed."
     )
     return Finding(distance[worst], allowed[worst], detail, worst=worst)
+
+
+def exact(output: Output) -> Finding:
+    """Require every element to be equal, and -0 to be told from 0."""
+    import numpy as np
+
+    actual, expected = output.actual, output.expected
+    off = _distance(output) != 0
+    for part in (np.real, np.imag) if actual.dtype.kind in "fc" else ():
+        off |= (np.signbit(part(actual)) != np.signbit(part(expected))).reshape(-1)
+    count = int(off.sum())
+    worst = int(off.argmax()) if count else None
+    return Finding(count, 0, f"{count} of {off.size} elements differ.", worst=worst)
 
 
 def relative_rms(output: Output, limit: float) -> Finding:

@@ -42,4 +42,5 @@ def command(pack: Path, trust: bool, **values: Any) -> None:
     with contextlib.chdir(request.directory if request.directory.is_dir() else Path()):
         if request.sides:
             compare.run(values, plan, request.again)
-        raise click.exceptions.Exit(exit_status(drive(values, plan, again=request.again)))
+        records = drive(values, plan, again=request.again)
+        raise click.exceptions.Exit(exit_status(records, needs_check=request.options.deep))

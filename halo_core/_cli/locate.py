@@ -8,8 +8,10 @@ from halo_core._cache.leases import Leases
 from halo_core._cli import options, output
 from halo_core._cli.progress import Lines, progress
 from halo_core._reports import figures
+from halo_core._run import recording
 from halo_core._run.session import Session
 from halo_core._values.errors import Unavailable, UsageError
+from halo_core._values.records import Record, exit_status
 
 if TYPE_CHECKING:
     from halo_core._investigate.locate import Location
@@ -28,7 +30,7 @@ def command(**values: Any) -> None:
     """
     from halo_core._investigate.locate import locate
 
-    folder, status = values["folder"], 0
+    folder = values["folder"]
     if folder and folder.exists() and any(folder.iterdir()):
         raise UsageError(f"{folder} is not empty; name a new folder.")
     shown = progress()
@@ -41,22 +43,27 @@ def command(**values: Any) -> None:
         jobs = [job for job in session.plan(runs=True) if not job.skip]
         if not jobs or any(job.place.problem for job in jobs):
             jobs = [session.only_job("locate", runs=False)]
-        texts = []
-        for job in jobs:
-            own = folder / job.file_name if folder and len(jobs) > 1 else folder
-            try:
-                with Leases(session.cache, job.label) as leases:
-                    found = locate(job, leases, session.registry, own)
-            except (Unavailable, UsageError) as error:
-                if len(jobs) == 1:
-                    raise
-                texts.append(f"{job.label}: error\n  {error}")
-                status = status or (2 if isinstance(error, UsageError) else 3)
-                continue
-            write(found)
-            texts += [f"{job.label}: {found.verdict}", *describe(found)]
-            status = status if found.verdict == "clean" else 1
-    click.echo(figures.printable("\n".join(texts)), err=values["json_file"] == "-")
+        texts, records = [], []
+        try:
+            for job in jobs:
+                own = folder / job.file_name if folder and len(jobs) > 1 else folder
+                try:
+                    with Leases(session.cache, job.label) as leases:
+                        found = locate(job, leases, session.registry, own)
+                except (Unavailable, UsageError) as error:
+                    if len(jobs) == 1:
+                        raise
+                    texts.append(f"{job.label}: error\n  {error}")
+                    recording.set_error(failed := Record(case=job.case.name), error)
+                    records.append(failed)
+                    continue
+                write(found)
+                records.append(found)
+                texts += [f"{job.label}: {found.verdict}", *describe(found)]
+        finally:
+            if texts:
+                click.echo(figures.printable("\n".join(texts)), err=values["json_file"] == "-")
+    status = exit_status(records)
     if status:
         raise click.exceptions.Exit(status)
 

@@ -261,7 +261,7 @@ deciding = group(threshold("2%"), budget)
 reference = one(
     "--reference",
     metavar="NAME",
-    help="Take the right outputs from interpreter, device:NAME, iree:VERSION or a plugin.",
+    help="Take the right outputs from interpreter, device:NAME, iree:VERSION, a plugin or none.",
 )
 
 job = group(selection, compiling, one_off, reference, limits)

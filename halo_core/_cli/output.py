@@ -14,7 +14,7 @@ from halo_core._values.errors import UsageError
 from halo_core._values.records import to_line
 
 _INPUTS = (".mlir", ".mlirbc", ".mlir.xz", ".mlirbc.xz", ".mlir.txt", ".vmfb", ".toml", ".py")
-_COLOURS = {"pass": "green", "xfail": "yellow", "skip": "yellow"}
+_COLOURS = {"pass": "green", "xfail": "yellow", "skip": "yellow", "unchecked": "yellow"}
 _COLOURS |= dict.fromkeys(("fail", "xpass", "error", "slower", "broken"), "red")
 
 

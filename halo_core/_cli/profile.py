@@ -38,4 +38,4 @@ def command(**values: Any) -> None:
     records = drive(values, lambda session: plan(session, folder, values["top"], timelines))
     if trace is not None:
         output.write(trace, chrome_trace(timelines))
-    raise click.exceptions.Exit(exit_status(records))
+    raise click.exceptions.Exit(exit_status(records, needs_check=False))

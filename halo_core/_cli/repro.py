@@ -7,7 +7,6 @@ from halo_core._cache.leases import Leases
 from halo_core._cli import options
 from halo_core._cli.progress import progress
 from halo_core._investigate import repro
-from halo_core._run import references
 from halo_core._run.session import Session
 from halo_core._values.errors import UsageError
 
@@ -27,7 +26,7 @@ def command(**values: Any) -> None:
         job = session.only_job("repro", runs=False)
         try:
             leases = session.enter_context(Leases(session.cache, job.label))
-            job = references.as_expected(job, leases, session.registry)
+            job = repro.with_reference(job, leases, session.registry)
         except UsageError as error:
             session.warn(f"run.sh compares nothing: {job.reference} cannot be computed: {error}")
         script = repro.write(job, session.cache, folder)

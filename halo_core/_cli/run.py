@@ -33,7 +33,7 @@ _NOT_REPEATED |= {"csv_append", "bins", "evidence", "trace", "pack", *reporting.
 
 def run(goal: str, values: dict[str, Any]) -> NoReturn:
     records = drive(values, lambda session: _api.plan(session, goal))
-    raise click.exceptions.Exit(exit_status(records))
+    raise click.exceptions.Exit(exit_status(records, needs_check=goal != "measure"))
 
 
 def drive(
@@ -82,7 +82,7 @@ def drive(
                 shown = text(records) if text else None
                 reports.publish(records, gaps, lambda: reporting.series_of(records, home), shown)
             except (HaloError, OSError) as error:
-                if not gaps and not exit_status(records):
+                if not gaps and not exit_status(records, needs_check=False):
                     raise
                 output.warn(str(error))  # What went wrong with the jobs matters more.
     return records

@@ -63,7 +63,7 @@ def edits(records: Sequence[JobRecord], path: Path) -> list[Edit]:
     old = {_key(golden): golden for goldens in known.values() for golden in goldens}
     found: dict[Key, list[tuple[Golden, MetricRow]]] = {}
     for record in records:
-        if record.outcome in ("pass", "fail") and not record.members:
+        if record.outcome in ("pass", "unchecked", "fail") and not record.members:
             for golden in _figures(record, known.get(record.case, ())):
                 found.setdefault(_key(golden), []).append((golden, record.metrics[golden.metric]))
     result = []

@@ -67,7 +67,7 @@ class Collector:
 
     def troubled(self) -> list[Outcomes]:
         """Return the jobs that did not always pass. A record that was given twice counts once."""
-        found = [one for one in self._jobs.values() if not all(p.passed for p in one.points)]
+        found = [one for one in self._jobs.values() if any(p.outcome != "pass" for p in one.points)]
         for one in found:
             one.points = sorted(dict.fromkeys(one.points), key=lambda point: point.time)
         return sorted(found, key=lambda one: one.key)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import attrs
 
 from halo_core._history import record_files
-from halo_core._values.records import JobRecord, Record
+from halo_core._values.records import SOUND, JobRecord, Record
 
 HEADLINES = ("latency", "dispatches")
 
@@ -38,7 +38,7 @@ class Point(NamedTuple):
 
     @property
     def passed(self) -> bool:
-        return self.outcome == "pass"
+        return self.outcome in SOUND
 
 
 def point(record: JobRecord, value: float = 0.0) -> Point:

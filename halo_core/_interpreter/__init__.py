@@ -1,22 +1,22 @@
 """IREE's IR to numbers, with NumPy. docs/interpreter.md explains the method."""
 
-from halo_core._interpreter._dispatches import Dispatches
-from halo_core._interpreter._elements import Array, dtype, from_bytes
-from halo_core._interpreter._evaluate import Visit, evaluate
-from halo_core._interpreter._ir import Type, Unsupported
-from halo_core._interpreter._limits import Expected, Judgement, agree, judge
+from halo_core._interpreter import attention, control, math_, sorting  # noqa: F401  Operators.
+from halo_core._interpreter.dispatches import Dispatches
+from halo_core._interpreter.elements import Array, dtype, from_bytes
+from halo_core._interpreter.errors import OverBudget, Undefined, Unsupported
+from halo_core._interpreter.evaluation import Visit, evaluate
+from halo_core._interpreter.expected import Expected, distance
 
 __all__ = [
     "Array",
     "Dispatches",
     "Expected",
-    "Judgement",
-    "Type",
+    "OverBudget",
+    "Undefined",
     "Unsupported",
     "Visit",
-    "agree",
+    "distance",
     "dtype",
     "evaluate",
     "from_bytes",
-    "judge",
 ]

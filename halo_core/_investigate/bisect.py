@@ -12,7 +12,7 @@ from halo_core._iree import nightlies, releases
 from halo_core._iree.toolchains import is_release
 from halo_core._run.session import Session
 from halo_core._values.errors import Exhausted, HaloError, Stopped, Unavailable, UsageError
-from halo_core._values.records import Boundary, Comparison, Side
+from halo_core._values.records import SOUND, Boundary, Comparison, Side
 
 # A step is worth naming if it holds this share of the whole change, in log ratio, or is this large.
 _LEAST_SHARE = 0.15
@@ -25,15 +25,18 @@ Probe = Callable[[str, str, float | None], Comparison]
 
 
 def state(side: Side) -> str | None:
-    """Return "right", "wrong" or "uncompilable", whatever was expected; None if unknown."""
+    """Return "right", "wrong" or "uncompilable", whatever was expected; None if unknown.
+
+    An unchecked base counts as right, as it does for its comparison.
+    """
     if side.outcome in ("fail", "xfail"):
         return "uncompilable" if side.stage in ("fetch", "compile") else "wrong"
-    return "right" if side.outcome in ("pass", "xpass") else None
+    return "right" if side.outcome in (*SOUND, "xpass") else None
 
 
 def symptom_of(found: Comparison) -> str | None:
     """Return what the head has become: its state, "slow" or "fast". None is no known change."""
-    old, new = state(found.base), state(found.head)
+    old, new = state(found.base), None if found.outcome == "unchecked" else state(found.head)
     if old and new and old != new:
         return new
     return next((name for name, verdict in VERDICTS.items() if verdict == found.verdict), None)
@@ -108,7 +111,7 @@ class Search:
     def steps(self) -> tuple[Comparison, list[Boundary]]:
         """Return the comparison of the two ends, and each step for the worse, oldest first."""
         ends = self.probe(self.names[0], self.names[-1], self.threshold)
-        if ends.outcome == "error":
+        if ends.outcome in ("error", "unchecked"):
             raise (UsageError if ends.cause == "usage" else Unavailable)(ends.message)
         if state(ends.base) != "right":
             raise UsageError(f"the good end, {self.names[0]}, is not good: {ends.message}")
@@ -149,7 +152,7 @@ class Search:
         except HaloError as error:
             self.skipped[name] = str(error)
             return None
-        if found.outcome == "error" or state(found.head) not in telling:
+        if found.outcome in ("error", "unchecked") or state(found.head) not in telling:
             self.skipped[name] = found.message
             return None
         return found

@@ -9,11 +9,12 @@ from pathlib import Path
 import attrs
 
 from halo_core._cache.leases import Leases
-from halo_core._investigate import agreement, attribution, sequential, slowdown_report
+from halo_core._investigate import attribution, sequential, slowdown_report
 from halo_core._investigate.kernel_resources import kernels
 from halo_core._iree import toolchains
+from halo_core._judge import policy
 from halo_core._plan.registry import Registry
-from halo_core._run import recording, trials
+from halo_core._run import agreement, recording, trials
 from halo_core._run.session import Session
 from halo_core._run.tasks import Task, Unit
 from halo_core._run.timing import LAUNCHES, Sampler, calibrated
@@ -24,7 +25,8 @@ from halo_core._values.cases import clean_flags
 from halo_core._values.errors import Failure, Stopped, UsageError
 from halo_core._values.jobs import Job
 from halo_core._values.options import Deciding, Setup
-from halo_core._values.records import Comparison, JobRecord, Record, Side
+from halo_core._values.records import SOUND, Comparison, JobRecord, Record, Side
+from halo_core._values.results import FINITE
 
 _LAUNCHES_IN_BUDGET = 100  # A launch makes fewer repetitions, so that this many may fit.
 
@@ -67,7 +69,7 @@ def _with_timed_calls(job: Job) -> Iterator[Job]:
             name=f"{stem}.{name}{at}{edition}",
             inputs=inputs,
             expected=[None] * len(job.case.expected),
-            checks={},
+            checks={FINITE: {}},
             timed_calls={},
         )
         yield attrs.evolve(job, case=case)
@@ -94,14 +96,23 @@ class Comparator(Task):
         return 4  # Each trial keeps its results.
 
     def prepare(self, job: Job, leases: Leases, registry: Registry) -> Trial:
-        return trials.check(job, self.goal, leases, registry, keep_results=True)
+        return trials.check(
+            job, self.goal, leases, registry, budget=policy.QUICK, keep_results=True
+        )
 
     def measures(self, prepared: Sequence[Trial]) -> bool:
         return all(trial.is_sound for trial in prepared)
 
     def conclude(self, prepared: Sequence[Trial], registry: Registry) -> Record:
         base, head = prepared
-        old, new = (recording.record(trial, registry) for trial in prepared)
+        if is_mended := head.is_sound and _is_wrong_by_default(base):
+            base.leases.log.warn(f"it is wrong, and is timed all the same: {base.error}")
+        try:
+            if head.is_sound and (base.is_sound or is_mended):
+                head = agreement.against(base, head, registry)
+        except Exception as error:
+            head = head.failed(error)
+        old, new = (recording.record(trial, registry) for trial in (base, head))
         record = Comparison(
             case=new.case,
             device=new.device,
@@ -115,8 +126,9 @@ class Comparator(Task):
             head=_side(new, self.names[1]),
         )
         try:
-            if not _is_stopped(record, old, new):
+            if not _is_stopped(record, old, new, is_mended=is_mended):
                 self._decide(record, base, head)
+                _withhold(record, new)
             if record.outcome == "pass" and head.job.goldens and self._can_time(head):
                 _gate(record, trials.measure(head, self.launches or LAUNCHES, registry))
         except Exception as error:
@@ -136,9 +148,7 @@ class Comparator(Task):
         return self.goal == "check" and head.job.case.last_stage == "measure"
 
     def _decide(self, record: Comparison, base: Trial, head: Trial) -> None:
-        if difference := agreement.difference(base, head):
-            _break(record, "check", difference)
-        elif not self.deciding.always_measure and are_identical(base, head):
+        if not self.deciding.always_measure and are_identical(base, head):
             record.verdict, record.ratio, record.interval = "same", 1.0, [1.0, 1.0]
             record.message = "the binaries and the runtime are identical."
         elif not self.times:
@@ -212,9 +222,23 @@ def _break(record: Comparison, stage: str, message: str) -> None:
     recording.set_message(record, message)
 
 
-def _is_stopped(record: Comparison, base: JobRecord, head: JobRecord) -> bool:
+def _is_wrong_by_default(trial: Trial) -> bool:
+    """Tell whether a trial fails only against the reference that halo chose for it."""
+    is_default = trial.findings.reference and not trial.job.reference
+    return bool(is_default and trial.findings.failures and not trial.overwritten)
+
+
+def _withhold(record: Comparison, head: JobRecord) -> None:
+    """Keep a head that could not be checked from passing, and from being called faster."""
+    if head.outcome == "unchecked" and record.outcome == "pass":
+        record.outcome = "unchecked"
+        record.verdict = "inconclusive" if record.verdict == "faster" else record.verdict
+        recording.set_message(record, f"head: {head.full_message}")
+
+
+def _is_stopped(record: Comparison, base: JobRecord, head: JobRecord, *, is_mended: bool) -> bool:
     """Note in the record why the sides cannot be compared, if so. An xpass is right, and can be."""
-    is_base_right = base.outcome in ("pass", "xpass")
+    is_base_right = base.outcome in (*SOUND, "xpass")
     if head.outcome == "fail" or (head.outcome == "xfail" and is_base_right):
         also = "the base fails too. " if base.outcome in ("fail", "xfail") else ""
         record.verdict, record.outcome = "broken", "fail"
@@ -227,7 +251,7 @@ def _is_stopped(record: Comparison, base: JobRecord, head: JobRecord) -> bool:
             record.message = f"{name}: {side.message}"
             return True
     for name, side in sides:
-        if side.outcome in ("skip", "xfail", "fail"):
+        if side.outcome in ("skip", "xfail", "fail") and not (is_mended and side is base):
             why = "is skipped" if side.outcome == "skip" else f"fails at {side.stage}"
             record.outcome, record.message = "skip", f"the {name} {why}: {side.message}"
             return True

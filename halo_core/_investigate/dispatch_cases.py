@@ -8,7 +8,7 @@ from halo_core._build.fingerprint import compile_flags
 from halo_core._iree import standalone
 from halo_core._iree.dispatches import Dispatch
 from halo_core._iree.generic import Operation, Value
-from halo_core._run import interpreting
+from halo_core._judge import interpreting
 from halo_core._run.trials import Trial
 from halo_core._values.records import DispatchTime, Profile
 

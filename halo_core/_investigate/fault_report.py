@@ -1,8 +1,10 @@
 """The folder that `locate` leaves: a reproducer, its script, and an issue for IREE's tracker."""
 
+import contextlib
+import os
 import shlex
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +15,10 @@ from halo_core._build import tensors
 from halo_core._build.compiling import Recipe
 from halo_core._interpreter import Expected
 from halo_core._investigate import repro
-from halo_core._iree import checker, runtime
+from halo_core._iree import checker, runtime, toolchains, wrappers
+from halo_core._judge import interpreting
 from halo_core._run.trials import Trial
+from halo_core._values.errors import Failure
 from halo_core._values.jobs import Job
 from halo_core._values.tensor_types import TensorType
 
@@ -27,8 +31,11 @@ _CHECK = (
 )
 
 
-def write(job: Job, trial: Trial, expected: Sequence[Expected], text: str, folder: Path) -> None:
-    """Write the folder that repeats a trial of `job` or of a part of it, as far as that got."""
+def write_script(trial: Trial, folder: Path) -> str:
+    """Write the files and the script that repeat a trial, as far as that got. Return its commands.
+
+    Each result is held against the limits that showed its fault, or else the interpreter's.
+    """
     compiler, workload = trial.build.whole()
     commands, modules = [], []
     for number, recipe in enumerate(workload.recipes):
@@ -40,9 +47,39 @@ def write(job: Job, trial: Trial, expected: Sequence[Expected], text: str, folde
         commands.append(f"(cd {place} && {line})" if place.name else line)
         modules.append(place / "repro.vmfb")
     if trial.build.program:
-        commands.append(_line(_call(trial, modules, folder)))
-    judging = [*map(_line, checks(expected, folder))] if expected else []
-    _finish(job, commands, judging, text, folder)
+        commands += map(_line, _calls(trial, modules, folder))
+    if limits := _limits(trial):
+        commands += ["", *(f"# {line}" for line in _CHECK.splitlines())]
+        commands += map(_line, checks(limits, folder))
+    return _script(commands, folder)
+
+
+def _limits(trial: Trial) -> dict[int, Expected]:
+    if evidence := trial.findings.evidence:
+        return {number: limits() for number, limits in evidence.items()}
+    with contextlib.suppress(*interpreting.NO_RESULT):
+        return dict(
+            enumerate(interpreting.interpret(trial.build, trial.leases) if trial.ran else [])
+        )
+    return {}
+
+
+def try_script(trial: Trial, folder: Path) -> int | None:
+    """Return the status of a folder's script with the trial's tools, if it can be run here."""
+    job, leases = trial.job, trial.leases
+    if trial.build.program and (job.place.host or job.place.is_emulated):
+        return None
+    leases.log.say("trying run.sh")
+    copy = shutil.copytree(folder, leases.scratch() / "copy", copy_function=_link)
+    path = os.pathsep.join([toolchains.search_path(job.toolchain), os.environ.get("PATH", ""), "/"])
+    try:
+        return leases.cache.supervisor.run(["env", f"PATH={path}", "sh", copy / "run.sh"]).status
+    except Failure:  # It hangs, as the job did.
+        return 1
+
+
+def _link(source: str, target: str) -> None:
+    Path(target).symlink_to(Path(source).absolute())
 
 
 def write_executable(
@@ -52,23 +89,26 @@ def write_executable(
     others = {name: file for name, file in recipe.files.items() if name != recipe.source}
     repro.copy_sources(structs.replace(recipe, files=others), folder)
     shutil.copyfile(source, folder / _SOURCE)
-    _finish(job, [_line(["iree-compile", _SOURCE, *flags, "-o", "repro.bin"])], [], text, folder)
-
-
-def write_case(trial: Trial, text: str, folder: Path) -> None:
-    """Write the folder for a job that fails only against its own expected outputs."""
-    script = repro.write(trial.job, trial.leases.cache, folder)
-    recipe = trial.build.whole()[1].recipes[-1]
-    shutil.copyfile(recipe.files[recipe.source].path, folder / _SOURCE)
-    _issue(trial.job, script.read_text("utf-8").partition("\n\n")[2].strip(), text, folder)
+    commands = _script([_line(["iree-compile", _SOURCE, *flags, "-o", "repro.bin"])], folder)
+    write_issue(job, commands, text, folder)
 
 
 def _line(argv: Sequence[str]) -> str:
+    if len(argv) <= 3:
+        return shlex.join(argv)
     return " \\\n  ".join(map(shlex.quote, argv)).replace(" -o \\\n  ", " -o ")
 
 
-def _call(trial: Trial, modules: Sequence[Path], folder: Path) -> list[str]:
-    program = trial.build.runnable()
+def _calls(trial: Trial, modules: Sequence[Path], folder: Path) -> Iterator[list[str]]:
+    """Yield the call and, if it overwrote inputs, the commands that show that."""
+    program, changed = trial.build.runnable(), trial.overwritten
+    if changed:
+        text = wrappers.echoing(trial.build.modules[-1].interface, program.function or "", changed)
+        (folder / "echo.mlir").write_text(
+            f"// Returns inputs as they are after the call.\n{text}\n", "utf-8"
+        )
+        yield ["iree-compile", "echo.mlir", *wrappers.FLAGS, "-o", "echo.vmfb"]
+        modules = [*modules, Path("echo.vmfb")]
     run = [runtime.RUN, f"--device={trial.job.place.device.driver}"]
     run += [*(f"--module={path}" for path in modules), f"--function={program.function}"]
     for number, (scope, file) in enumerate(program.parameters):
@@ -76,17 +116,23 @@ def _call(trial: Trial, modules: Sequence[Path], folder: Path) -> list[str]:
         run.append(f"--parameters={scope}={name}" if scope else f"--parameters={name}")
     for number, value in enumerate(program.inputs):
         if value.type:
-            tensors.write_raw(folder / (name := f"input{number}.bin"), tensors.read(value))
-        run.append(f"--input={value.type}=@{name}" if value.type else f"--input={value.literal}")
+            data = tensors.packed(tensors.read(value), value.type.element)
+            tensors.write_raw(folder / (name := f"input{number}.bin"), data)
+        run.append(
+            f"--input={'&' * value.is_storage}{value.type}=@{name}"
+            if value.type
+            else f"--input={value.literal}"
+        )
     outputs = (f"--output=@result{number}.bin" for number in range(program.result_count))
-    return [*run, *program.run_flags, *outputs]
+    yield [*run, *program.run_flags, *(f"--output=@after{n}.bin" for n in changed), *outputs]
+    yield from (["cmp", f"input{number}.bin", f"after{number}.bin"] for number in changed)
 
 
-def checks(results: Sequence[Expected], folder: Path) -> Iterator[list[str]]:
+def checks(results: Mapping[int, Expected], folder: Path) -> Iterator[list[str]]:
     """Write each result's right values and limits, and yield the commands that apply them."""
     functions = [checker.HEADER]
     yield ["iree-compile", "check.mlir", *checker.FLAGS, "-o", "check.vmfb"]
-    for number, expected in enumerate(results):
+    for number, expected in results.items():
         values, limit = expected.values.ravel(), expected.limit.ravel()
         stored = _interpreter.dtype(expected.element)
         if values.dtype.kind == "c":
@@ -96,6 +142,8 @@ def checks(results: Sequence[Expected], folder: Path) -> Iterator[list[str]]:
         element = f"i{8 * stored.itemsize}" if is_integer else TensorType.of(np.empty(0, stored))[1]
         if not (count := values.size):
             continue
+        # A result of another size fails here: the tools would read the start of a longer file.
+        yield ["sh", "-c", f"[ $(wc -c <result{number}.bin) = {count * stored.itemsize} ]"]
         wide, real = checker.types(element)
         with np.errstate(all="ignore"):
             kept = values.astype(_interpreter.dtype(wide))
@@ -120,17 +168,14 @@ def checks(results: Sequence[Expected], folder: Path) -> Iterator[list[str]]:
     (folder / "check.mlir").write_text("\n".join(functions), "utf-8")
 
 
-def _finish(
-    job: Job, commands: Sequence[str], judging: Sequence[str], text: str, folder: Path
-) -> None:
-    comment = ["", *(f"# {line}" for line in _CHECK.splitlines())] if judging else []
-    lines = "\n".join([*commands, *comment, *judging])
+def _script(commands: Sequence[str], folder: Path) -> str:
+    lines = "\n".join(commands)
     (folder / "run.sh").write_text(f"{_START}{lines}\n", "utf-8")
     (folder / "run.sh").chmod(0o755)
-    _issue(job, lines, text, folder)
+    return lines
 
 
-def _issue(job: Job, commands: str, text: str, folder: Path) -> None:
+def write_issue(job: Job, commands: str, text: str, folder: Path) -> None:
     with (folder / _SOURCE).open(encoding="utf-8", errors="replace") as file:
         ir = file.read(_MOST_CHARACTERS)
     fits = len(ir) < _MOST_CHARACTERS and 0 < ir.count("\n") <= _MOST_LINES and "\0" not in ir

@@ -12,14 +12,15 @@ from halo_core._interpreter import Array
 from halo_core._investigate import reducer
 from halo_core._investigate.reducer import Candidate
 from halo_core._iree import generic, standalone, tracing
+from halo_core._judge import interpreting
 from halo_core._plan.registry import Registry
-from halo_core._run import interpreting, trials
+from halo_core._run import trials
 from halo_core._run.trials import Trial
 from halo_core._values.artifacts import File, Tensor
 from halo_core._values.cases import Case, Module, Variant
 from halo_core._values.errors import Failure, Stopped
 from halo_core._values.jobs import Job
-from halo_core._values.references import INTERPRETER
+from halo_core._values.references import INTERPRETER, NO_REFERENCE
 from halo_core._values.tensor_types import TensorType
 
 
@@ -100,10 +101,10 @@ class Isolator:
             place=job.place,
             variant=Variant("default"),
             toolchain=job.toolchain,
-            reference=INTERPRETER if stage == "check" else None,
+            reference=INTERPRETER if stage == "check" else NO_REFERENCE,
         )
         goal = "compile" if stage == "compile" else "check"
-        trial = trials.check(alone, goal, leases, self._registry)
+        trial = trials.check(alone, goal, leases, self._registry, keep_results=True, traces=False)
         if isinstance(trial.error, Stopped):
             raise trial.error
         if isinstance(trial.error, Failure):
@@ -118,7 +119,8 @@ def diagnostic(log: str) -> str:
 
 
 def _fails_at(trial: Trial, stage: str) -> bool:
-    return isinstance(trial.error, Failure) and trial.stage == stage
+    is_wrong = stage != "check" or bool(trial.findings.evidence)  # Not just an overwritten input.
+    return isinstance(trial.error, Failure) and trial.stage == stage and is_wrong
 
 
 def _is_finite(trial: Trial) -> bool:

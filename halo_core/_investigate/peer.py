@@ -10,8 +10,9 @@ import attrs
 
 from halo_core._investigate import sequential
 from halo_core._iree import topology
+from halo_core._judge import references
 from halo_core._plan.registry import Registry
-from halo_core._run import recording, references, trials
+from halo_core._run import recording, trials
 from halo_core._run.session import Session
 from halo_core._run.tasks import Task, Unit
 from halo_core._run.timing import LAUNCHES, Sampler, calibrated

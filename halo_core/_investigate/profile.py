@@ -12,6 +12,7 @@ from halo_core._investigate import dispatch_times
 from halo_core._investigate.dispatch_times import IN_RUN, Repetition
 from halo_core._iree import costs
 from halo_core._iree.dispatches import Dispatch
+from halo_core._judge import policy
 from halo_core._plan.registry import Registry
 from halo_core._reports.chrome_trace import Timeline
 from halo_core._run import recording, trials
@@ -64,7 +65,7 @@ class Profiler(Task):
     def prepare(self, job: Job, leases: Leases, registry: Registry) -> Trial:
         if job.case.last_stage != "measure":
             job = attrs.evolve(job, skip=job.skip or "the case is never timed.")
-        return trials.check(job, self.goal, leases, registry)
+        return trials.check(job, self.goal, leases, registry, budget=policy.QUICK)
 
     def measures(self, prepared: Sequence[Trial]) -> bool:
         return prepared[0].is_sound

@@ -6,26 +6,33 @@ import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import attrs
+import numpy as np
 from msgspec import structs
 
 from halo_core._build import tensors
 from halo_core._build.compiling import Recipe
-from halo_core._build.programs import Build, build
+from halo_core._build.programs import Build
 from halo_core._cache.leases import Cache, Leases
 from halo_core._iree import compiler, runtime
-from halo_core._run import judge
+from halo_core._judge import policy, references
+from halo_core._judge.checks import checks_for
+from halo_core._plan.registry import Registry
+from halo_core._run.judging import build_with_inputs
+from halo_core._run.runner import runner_for
 from halo_core._system import locks
 from halo_core._system.progress import shown
+from halo_core._values.artifacts import File
 from halo_core._values.errors import Failure
 from halo_core._values.jobs import Job
 from halo_core._values.programs import LocalFile, RawValue
-from halo_core._values.tensor_types import ELEMENTS, default_atol
+from halo_core._values.tensor_types import ELEMENTS, TensorType, default_atol
 
 
 def write(job: Job, cache: Cache, folder: Path) -> Path:
     """Write the folder, and return its script. That ends with the compile, if the compile fails."""
     with Leases(cache, job.label) as leases, locks.machine(cache.supervisor.check, alone=False):
-        built = build(job, "check", leases)
+        built = build_with_inputs(job, "check", policy.QUICK, leases)
         if built.error and not isinstance(built.error, Failure):
             raise built.error
         tool, workload = built.whole()
@@ -46,6 +53,28 @@ def write(job: Job, cache: Cache, folder: Path) -> Path:
     script.write_text("\n".join(lines) + "\n", encoding="utf-8")
     script.chmod(0o755)
     return script
+
+
+def with_reference(job: Job, leases: Leases, registry: Registry) -> Job:
+    """Return a job with the results of a plugin's reference as its expected outputs.
+
+    They are for a script, which has one limit for a whole result. They last as long as `leases`.
+    """
+    if not (reference := registry.references.get(job.reference or "")):
+        return job
+    with runner_for(job.place, leases).sharing():
+        if not (built := build_with_inputs(job, "check", policy.QUICK, leases)).program:
+            return job
+        values = references.from_plugin(reference, job, built, leases)
+    folder, expected, checks = leases.scratch(), [], []
+    for number, value in enumerate(values):
+        np.save(path := folder / f"{number}.npy", value)
+        type = TensorType.of(value)
+        largest = 0 if type.is_integer else float(abs(value[np.isfinite(value)]).max(initial=0))
+        expected.append(File(path))
+        checks.append({"allclose": {"atol": max(default_atol(type.element), 1e-3 * largest)}})
+    case = attrs.evolve(job.case, expected=expected, checks=job.case.checks or checks)
+    return attrs.evolve(job, case=case, reference=None)
 
 
 def _comment(text: str) -> str:
@@ -115,9 +144,11 @@ def _calls(
     for number, raw in enumerate(values):
         if raw is None:
             continue
-        checks = judge.checks_for(job.case, number)
+        checks = checks_for(job.case, number)
         yield "\n" + _comment(f"halo holds result {number} against {expected[number]}")
         yield _comment(f"with {json.dumps(checks, default=str)}.")
+        if checks.keys() & {"exact", "rounding"}:
+            checks = {"allclose": {"atol": 0} if "exact" in checks else {}}
         if "allclose" not in checks or raw.index or raw.type is None:
             yield "# iree-run-module cannot make that comparison."
             continue

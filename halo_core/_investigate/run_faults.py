@@ -2,29 +2,30 @@
 
 import bisect
 from collections.abc import Sequence
-from pathlib import Path
 
 from msgspec import structs
 
-from halo_core import _interpreter
 from halo_core._interpreter import Array
 from halo_core._investigate.search import Search
 from halo_core._iree import phases, tracing
-from halo_core._run import deep, interpreting
+from halo_core._judge import comparator, interpreting, policy
+from halo_core._run import deep
 from halo_core._run.trials import Trial
-from halo_core._values.errors import Failure, Unavailable
+from halo_core._values.errors import Failure
 from halo_core._values.records import Location
+from halo_core._values.references import INTERPRETER, NO_REFERENCE, OTHER_DEVICE
 from halo_core._values.traces import Trace
+
+_OTHER_INPUTS = (
+    "Other inputs may let the rest be judged: your own, or another range, as in "
+    "--input=random:0:-8..8. A long sum in f16 or bf16 needs inputs that keep it small."
+)
 
 
 def find(search: Search) -> Location:
     trial, notes = search.trial, search.notes
-    fails = isinstance(trial.error, Failure)
     notes += [str(trial.error)] if trial.error else []
-    try:
-        traced = deep.trace(trial.build, trial.runner, trial.leases)
-    except (Failure, Unavailable) as error:
-        traced = deep.Traced(Trace(ending=str(error)), Path())
+    traced = deep.try_trace(trial.build, trial.runner, trial.leases)
     trace, kind = traced.trace, "wrong" if trial.ran else "crash"
     found = Location(kind=kind, coverage=trace.coverage, left_out=trace.left_out)
     if kind == "crash" and trace.ending and (crash := _crashing(search, found, trace)):
@@ -34,21 +35,41 @@ def find(search: Search) -> Location:
         alone = search.isolator(wrong[0].module).smallest(wrong[0].site, traced.operands(), "check")
         found = structs.replace(found, kind="wrong", dispatches=[call.dispatch for call in wrong])
         return _in_dispatch(search, found, alone)
-    if problem := deep.unjudged(trace):
-        if not fails:
-            raise Unavailable(f"the dispatches of {trial.job.label} were not judged: {problem}")
-        notes.append(f"Not every dispatch was judged: {problem}")
+    notes += [f"Not every dispatch was judged: {trace.ending}"] if trace.ending else []
     notes.append(f"{trace.checked} of {trace.executed} executed dispatches are right alone.")
     if kind == "crash":
         notes += [] if trace.ending else ["The crash vanishes under tracing."]
         return search.report(found)
-    if not problem and (changed := _change(trial, traced)):
-        notes.append(f"The fault depends on how the program is scheduled: {changed}")
-    elif not trial.error:
+    results, findings = trial.results or [], trial.findings
+    changes = (
+        []
+        if trace.ending
+        else deep.compare_results(traced, trial.build, results, trial.leases, findings)
+    )
+    notes += [f"The fault depends on how the program is scheduled: {line}" for line in changes]
+    if changes or isinstance(trial.error, Failure):
+        return search.report(structs.replace(found, phase=_wrong_phase(search)))
+    if is_whole := not trace.ending and not trace.left_out:
+        findings.settle("wide")
+    gaps = [*(doubt.reason for doubt in findings.doubts), *_unjudged_front_end(trial)]
+    if is_whole and not gaps and not trial.error:
         return structs.replace(found, verdict="clean", kind=None, message=search.message)
-    elif not fails:
-        raise Unavailable(search.message)
-    return search.report(structs.replace(found, phase=_wrong_phase(search)))
+    notes += gaps
+    notes += [_OTHER_INPUTS] if trace.left_out or findings.doubts else []
+    return structs.replace(found, verdict="unjudged", kind=None, message=search.message)
+
+
+def _unjudged_front_end(trial: Trial) -> list[str]:
+    """Return a note if nothing but the job's own front end has said what its source means."""
+    job, (compiler, workload) = trial.job, trial.build.whole()
+    is_other = job.reference not in (None, INTERPRETER, NO_REFERENCE)
+    if policy.has_expected(job) or (is_other and not str(job.reference).startswith(OTHER_DEVICE)):
+        return []
+    return [
+        f"The front end was not judged: the interpreter starts from IREE's lowering of {dialect}. "
+        "Give --expected_output, or --reference iree:VERSION for another release's lowering."
+        for dialect in dict.fromkeys(filter(None, map(compiler.front_end, workload.recipes)))
+    ]
 
 
 def _in_dispatch(search: Search, found: Location, alone: Trial | None) -> Location:
@@ -58,16 +79,6 @@ def _in_dispatch(search: Search, found: Location, alone: Trial | None) -> Locati
         else "It could not be made to fail alone, so the reproducer is the whole job."
     )
     return search.report(structs.replace(found, phase="codegen"), alone)
-
-
-def _change(trial: Trial, traced: deep.Traced) -> str | None:
-    """Return how tracing changes the results. A job that fails anyway does not need to know."""
-    try:
-        return deep.difference(traced, trial.build, trial.results or [], trial.leases)
-    except Unavailable:
-        if isinstance(trial.error, Failure):
-            return None
-        raise
 
 
 def _crashing(search: Search, found: Location, trace: Trace) -> Location | None:
@@ -102,9 +113,9 @@ def _wrong_phase(search: Search) -> str | None:
     trial, later, sentences = search.trial, phases.INTERPRETED[1:], dict[str, str]()
 
     def is_wrong(phase: str) -> bool:
-        pairs = zip(interpreting.interpret(trial.build, trial.leases, phase), expected, strict=True)
-        for found in (_interpreter.judge(ours.values, right) for ours, right in pairs):
-            if not found.passed:
+        results = interpreting.interpret(trial.build, trial.leases, phase=phase)
+        for ours, right in zip(results, expected, strict=True):
+            if (found := comparator.judge(ours.values, right)).answer == "wrong":
                 sentences[phase] = found.sentence
         return phase in sentences
 

@@ -109,7 +109,9 @@ def _is_settled(found: Comparison) -> bool:
 
     A ratio just inside the threshold never gives `same`, so its interval may reach twice as far.
     """
-    if found.outcome == "error" or (state(found.base) is None) != (state(found.head) is None):
+    if found.outcome in ("error", "unchecked") or (state(found.base) is None) != (
+        state(found.head) is None
+    ):
         return False
     if found.verdict == "same" or found.ratio is None:
         return True

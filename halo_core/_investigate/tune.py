@@ -39,6 +39,7 @@ _PROOF_RUNS = 80  # What a proof takes, in checked runs of the untuned job.
 _KEPT = 3  # The best of one race, which enter the next.
 _HARMFUL = 1.1  # A choice that is this much slower by itself is combined with no other.
 _CLUSTER_BATCH = 16
+_JUDGED = ("pass", "fail", "unchecked")
 
 
 def tune(
@@ -159,7 +160,7 @@ class Search:
         twins = (
             other
             for other in self._candidates.values()
-            if other.binary == candidate.binary and other.outcome in ("pass", "fail")
+            if other.binary == candidate.binary and other.outcome in _JUDGED
         )
         self._candidates[flags] = (candidate.binary and next(twins, None)) or candidate
         self._told(candidate, is_resumed)
@@ -217,6 +218,8 @@ class Search:
             record.dropped = [flag for flag in best if flag not in flags]
         elif found.outcome == "error":
             raise Unavailable(found.message)
+        elif found.word in ("broken", "unchecked"):
+            record.message = f"{' '.join(flags)} was best in the search; then {found.message}"
         elif found.verdict in ("same", "slower") or least >= 1 - self._deciding.threshold:
             record.verdict = "inconclusive" if record.untried else "same"
             record.message = "no candidate that was tried is faster than the untuned job."
@@ -276,7 +279,7 @@ class Search:
         def take(unit: Sequence[Job], record: Record) -> None:
             assert isinstance(record, kind)
             found[unit[-1].flags] = record
-            if isinstance(record, Candidate) and record.outcome in ("pass", "fail"):
+            if isinstance(record, Candidate) and record.outcome in _JUDGED:
                 self.answers.keep(self._key(unit[-1]), record)
 
         self._session.executor.run(jobs, task, take)

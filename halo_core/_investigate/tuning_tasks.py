@@ -8,13 +8,12 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 
 import attrs
-from msgspec import structs
 
 from halo_core._cache.leases import Leases
 from halo_core._cache.store import fingerprint
-from halo_core._investigate import agreement
+from halo_core._judge import policy
 from halo_core._plan.registry import Registry
-from halo_core._run import recording, trials
+from halo_core._run import agreement, recording, trials
 from halo_core._run.tasks import Task
 from halo_core._run.timing import Sampler, calibrated
 from halo_core._run.trials import Trial
@@ -51,7 +50,9 @@ class _LimitedTask(Task):
     def _check(self, job: Job, leases: Leases, registry: Registry, *, keep: bool) -> Trial:
         leases.cache = copy.copy(leases.cache)
         leases.cache.supervisor = _Limited(leases.cache.supervisor, self.limit)
-        return trials.check(job, self.goal, leases, registry, keep_results=keep)
+        return trials.check(
+            job, self.goal, leases, registry, budget=policy.QUICK, keep_results=keep
+        )
 
 
 @attrs.frozen(kw_only=True)
@@ -64,7 +65,7 @@ class Screening(_LimitedTask):
     def conclude(self, prepared: Sequence[Trial], registry: Registry) -> Record:
         untuned, trial = prepared
         if trial.is_sound:
-            trial = _held_against(untuned, trial)
+            trial = _held_against(untuned, trial, registry)
         checked = recording.record(trial, registry)
         shared = (*Record.__struct_fields__, "stage")
         record = Candidate(**{name: getattr(checked, name) for name in shared})
@@ -76,20 +77,14 @@ class Screening(_LimitedTask):
         return record
 
 
-def _held_against(untuned: Trial, trial: Trial) -> Trial:
-    """Return the trial, failed if it has no reference and its results are not the untuned job's."""
-    case = trial.job.case
-    if any(value is not None for value in case.expected):
-        return trial
-    bare = attrs.evolve(trial.job, case=attrs.evolve(case, expected=(), checks={}))
+def _held_against(untuned: Trial, trial: Trial, registry: Registry) -> Trial:
+    """Return a candidate, judged beside the untuned job. The proof judges the best more deeply."""
     try:
         if untuned.error:
             raise untuned.error
-        if difference := agreement.difference(untuned, structs.replace(trial, job=bare)):
-            raise Failure(difference)
+        return agreement.against(untuned, trial, registry, deep=False)
     except Exception as error:
         return trial.failed(error)
-    return trial
 
 
 @attrs.frozen(kw_only=True)

@@ -5,17 +5,15 @@ recorder here takes its place: it copies each assertion's operands to a log, on 
 calls the function, and returns that log as one more result. The tested module is unchanged.
 """
 
-import json
 import re
 import struct
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from halo_core._iree import flags as iree_flags
-from halo_core._iree.modules import Function, Interface
+from halo_core._iree.modules import Function
+from halo_core._iree.wrappers import typed
 from halo_core._values.errors import UsageError
-
-DRIVER_FLAGS = ("--compile-mode=vm",)
 
 # Each assertion, by its number in the log, with how many tensors it takes.
 _KINDS = {
@@ -156,44 +154,7 @@ def _recording(number: int, name: str, scalars: Sequence[str]) -> str:
             lines.append(f"%w{position} = arith.bitcast %a{position} : {type} to i32")
             lines.append(f"util.call @word(%w{position}) : (i32) -> ()")
     body = "".join(f"    {line}\n" for line in [*lines, "util.return"])
-    return f"  util.func public @{name}({_typed(types)}) {{\n{body}  }}"
-
-
-def driver(module: Interface, names: Sequence[str]) -> str:
-    """Return the MLIR of a function, named as the first, that calls each and returns the log.
-
-    Only one that is called alone may have arguments and results.
-    """
-    first = module.exports[names[0]]
-    takes, gives = ", ".join(first.arguments), ", ".join(first.results)
-    arguments = ", ".join(f"%a{number}" for number in range(len(first.arguments)))
-    results = [f"%r{number}" for number in range(len(first.results))]
-    assigned = f"{', '.join(results)} = " if results else ""
-    callees = [_symbol(f"{module.name}.{name}") for name in names]
-    returns = ", ".join([*first.results, "!vm.ref<?>"])
-    fences = 'attributes {iree.reflection = {iree.abi.model = "coarse-fences"}} '
-    lines = [
-        "vm.module public @halo_driver {",
-        *(f"vm.import private {c}({_typed(first.arguments)}) -> ({gives})" for c in callees),
-        "vm.import private @check.take() -> !vm.ref<?>",
-        f"vm.func private @call({_typed(first.arguments)}) -> ({returns}) "
-        f"{fences * first.is_async}{{",
-        *(f"  {assigned}vm.call {c}({arguments}) : ({takes}) -> ({gives})" for c in callees),
-        "  %log = vm.call @check.take() : () -> !vm.ref<?>",
-        f"  vm.return {', '.join([*results, '%log'])} : {returns}",
-        "}",
-        f"vm.export @call as({_symbol(names[0])[1:]})",
-        "}",
-    ]
-    return "\n".join(lines)
-
-
-def _typed(types: Sequence[str]) -> str:
-    return ", ".join(f"%a{number}: {type}" for number, type in enumerate(types))
-
-
-def _symbol(name: str) -> str:
-    return "@" + json.dumps(name, ensure_ascii=False)
+    return f"  util.func public @{name}({typed(types)}) {{\n{body}  }}"
 
 
 def read(log: memoryview) -> Iterator[Assertion]:

@@ -4,7 +4,7 @@ import json
 import math
 import re
 import sys
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
 from msgspec import Struct
@@ -73,6 +73,7 @@ class Ran(Struct, frozen=True):
     argv: Sequence[str]
     seconds: float
     results: Sequence[Written]
+    inputs: Mapping[int, Path]  # The bytes of those that were echoed, by position.
     peak_memory: int | None = None
 
 
@@ -141,11 +142,13 @@ def run(invoke: Invoke, program: Program, device: str, folder: Path) -> Ran:
     `results_fit_npy` was a wrong guess.
     """
     base, count = command(RUN, program, device), program.result_count
+    inputs = {position: folder / f"{position}.input" for position in program.echoed}
 
     def write(results: list[Written]) -> tuple[Finished, Ran]:
-        argv = [*base, *(f"--output=@{result.path}" for result in results)]
+        paths = [*inputs.values(), *(result.path for result in results)]
+        argv = [*base, *(f"--output=@{path}" for path in paths)]
         done = invoke(argv)
-        return done, Ran(argv, done.seconds, results)
+        return done, Ran(argv, done.seconds, results, inputs)
 
     if program.results_fit_npy:
         done, ran = write([Written(folder / f"{index}.npy") for index in range(count)])
@@ -153,7 +156,7 @@ def run(invoke: Invoke, program: Program, device: str, folder: Path) -> Ran:
         done = invoke([*base, TYPES_ONLY])
         _raise_for(done, RUN)
         printed = re.findall(r"^result\[\d+\]: (?:hal\.buffer_view\n)?(\w+)=", done.stdout, re.M)
-        if len(printed) != count:
+        if len(printed := printed[len(inputs) :]) != count:
             raise UsageError(f"{program.function} returns something other than tensors or scalars.")
         types = enumerate(map(TensorType.parse, printed))
         done, ran = write([Written(folder / f"{index}.bin", type) for index, type in types])

@@ -83,3 +83,11 @@ def quantises(ir: str) -> bool:
     """Tell whether a program rounds floats to integers, where a last bit can change the result."""
     rounding = r"= (arith\.fpto[su]i|math\.(round|roundeven|floor|ceil|trunc)) "
     return re.search(rounding, re.sub(_STRING, "", ir)) is not None
+
+
+def front_end(source: str) -> str | None:
+    """Return the name of the front end that a source's operations need."""
+    names = {"torch": "torch", "tosa": "TOSA", "tm_tensor": "torch"}
+    pattern = r'(?:^\s*|= )"?(stablehlo|[cmv]hlo|tosa|torch|tm_tensor)\.\w'
+    found = re.search(pattern, source, re.M)
+    return found and names.get(found[1], "StableHLO")

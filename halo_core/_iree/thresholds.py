@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 
+from halo_core._values.cases import Checks
 from halo_core._values.errors import UsageError
 
 _MODE, _RTOL = "--equality_mode", "--expected_rtol"
@@ -34,11 +35,15 @@ def parse(flags: Sequence[str]) -> dict[str, float]:
         if not found or not math.isfinite(float(found[1])):
             raise UsageError(f"{name} takes a number from 0, such as 0.5f, not {text!r}.")
         given[name] = float(found[1])
-    return dict.fromkeys(_DEFAULTS, 0.0) if is_exact else given
+    return {_MODE: 0.0} if is_exact else given
 
 
-def limits(given: Mapping[str, float], element: str) -> dict[str, float]:
-    """Return `atol` and `rtol` for one element type. A type with no threshold must be equal."""
+def checks(given: Mapping[str, float], element: str) -> Checks:
+    """Return the checks for one element type. A type with no threshold must be equal."""
+    if _MODE in given:
+        return {"exact": {}}
     every = {**_DEFAULTS, **given}
     atol = every.get(f"--expected_{element}_threshold")
-    return {"atol": 0, "rtol": 0} if atol is None else {"atol": atol, "rtol": every[_RTOL]}
+    return {
+        "allclose": {"atol": 0, "rtol": 0} if atol is None else {"atol": atol, "rtol": every[_RTOL]}
+    }

@@ -112,7 +112,7 @@ def _configured(
     ]
     if limits and case.expected and all(isinstance(value, Tensor) for value in case.expected):
         elements = (arguments.element(value) for value in case.expected if value)
-        changes["checks"] = [{"allclose": thresholds.limits(limits, e)} for e in elements]
+        changes["checks"] = [thresholds.checks(limits, e) for e in elements]
     if test in config.skip_compile_tests:
         changes["skip"] = "the config has it in skip_compile_tests."
     if test in config.skip_run_tests:

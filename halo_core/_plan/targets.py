@@ -211,13 +211,12 @@ def _checks(
         if given:
             raise UsageError("give --atol and --rtol, or IREE's thresholds, and not both.")
         return {"allclose": limits}
-    if given and options.reference:
+    if given and options.reference and not any(expected):
         raise UsageError("IREE's thresholds are for --expected_output; give --atol or --rtol.")
-    if options.reference or not any(expected) or not (given or _name(target).endswith(".vmfb")):
+    if not any(expected) or not (given or _name(target).endswith(".vmfb")):
         return {}
     return [
-        {"allclose": thresholds.limits(given, arguments.element(value))} if value else {}
-        for value in expected
+        thresholds.checks(given, arguments.element(value)) if value else {} for value in expected
     ]
 
 

@@ -35,6 +35,8 @@ def plan(session: Session, folder: Path, pack: str, made: Manifest) -> tuple[lis
     with contextlib.suppress(Unavailable):  # Each job says so.
         session.run_name = host.run_name
     units, task = manifest.plan(session, made.request.sides)
+    if made.halo_pack == 1:
+        units = [[attrs.evolve(job, is_from_first_pack=True) for job in unit] for unit in units]
     if isinstance(task, Comparator):  # A pack has no benchmarks of single dispatches.
         task = attrs.evolve(task, explains=False)
     return units, task
@@ -158,6 +160,8 @@ class ReplayRunner(HostRunner):
         key, packed = shipped.key, self._host.programs(self._log.label)
         if not packed:
             raise Unavailable("it is not in the pack. Pack it again.")
+        if key not in packed and kind == "trace":
+            raise Unavailable("the pack has no traced run of it; give `halo pack` --deep.")
         if key not in packed:
             raise Unavailable(
                 "it is no longer the program that was packed: its files, flags or IREE have "
@@ -178,7 +182,9 @@ class ReplayRunner(HostRunner):
                 if kind.startswith("time")
                 else "it was not run, since an earlier launch of its job failed."
             )
-        for path in (results.folder / key).glob(f"*{kind}*"):
-            if kind in (path.stem, path.suffix[1:]):
+        for path in (results.folder / key).iterdir():
+            if kind in (path.stem, path.suffix[1:]) or (
+                path.suffix == ".input" and "time" not in kind
+            ):
                 shutil.copyfile(path, folder / path.name)
         return folder / kind

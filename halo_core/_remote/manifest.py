@@ -18,7 +18,7 @@ from halo_core._values.options import Deciding, Options, Setup
 from halo_core._values.schema import convert
 
 NAME = "pack.json"
-FORMAT = 1
+FORMAT = 2
 
 # They say how this machine gets its files, and may hold its passwords.
 _NOT_PACKED = ("deadline", "jobs", "offline", "mirrors", "find_links", "second_cache")
@@ -121,9 +121,9 @@ def read(folder: Path, *, trusted: bool) -> tuple[str, Manifest]:
         fields = msgspec.json.decode(data)
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is damaged: {error}.") from None
-    if fields == {"halo_pack": FORMAT}:
+    if len(fields) == 1:
         raise UsageError(f"{folder} was never finished. Run halo pack again.")
-    if fields["halo_pack"] != FORMAT:
+    if fields["halo_pack"] not in (1, FORMAT):
         raise UsageError(f"{folder} is from another release of halo. Collect it with that.")
     pack = identify(data)
     if not trusted and not any(note.exists() for note in _notes(pack)):

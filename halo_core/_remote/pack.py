@@ -9,16 +9,18 @@ from pathlib import Path
 import attrs
 from msgspec import structs
 
-from halo_core._build.programs import Build, build
+from halo_core._build.programs import Build
 from halo_core._cache.leases import Leases
 from halo_core._investigate import compare
 from halo_core._iree import cpus, runtime, runtimes
+from halo_core._judge import policy
 from halo_core._plan import hardware, shards
 from halo_core._plan.registry import Registry
 from halo_core._remote import manifest, script, shipping
 from halo_core._remote.manifest import Manifest, Request
 from halo_core._remote.shipping import Shipped
 from halo_core._run import gates, recording, timing, trials
+from halo_core._run.judging import build_with_inputs, reference_build
 from halo_core._run.session import Session
 from halo_core._run.tasks import Task, Unit
 from halo_core._run.trials import Trial
@@ -116,7 +118,9 @@ class _Packing(Task):
         if not trial.is_sound:
             return trial
         with trial.runner.sharing():
-            trial = structs.replace(trial, build=(built := build(job, "check", leases)))
+            trial = structs.replace(
+                trial, build=(built := build_with_inputs(job, "check", policy.QUICK, leases))
+            )
             try:
                 if built.program:  # These compile here, in parallel; the writer finds them cached.
                     _reference(trial), _traced(trial)
@@ -138,7 +142,7 @@ def _reference(trial: Trial) -> Program | None:
     """Return the program of another toolchain that is the reference: it runs on the same device."""
     other = trial.job.reference_job
     is_there = other and other.place == trial.job.place
-    return build(other, "check", trial.leases).program if other and is_there else None
+    return reference_build(other, trial.build, trial.leases).program if other and is_there else None
 
 
 def _traced(trial: Trial) -> Program | None:
@@ -205,7 +209,7 @@ class _Writer:
     ) -> Iterator[str]:
         yield "hold shared"
         for trial in sound:
-            yield script.check(ship(trial, trial.build.runnable()))
+            yield script.check(ship(trial, trial.build.echoing()))
             if reference := _reference(trial):
                 yield script.check(ship(trial, reference))
             if traced := _traced(trial):

@@ -165,7 +165,9 @@ hold() {
 # call KEY KIND RESULTS: calls run_KEY, and writes each result to a file of that kind.
 call() {
   key=$1 kind=$2 results=$3 index=0
+  echoed=${4:-}
   set --
+  for position in $echoed; do set -- "$@" "--output=@$folder/$key/$position.input"; done
   while [ "$index" -lt "$results" ]; do
     set -- "$@" "--output=@$folder/$key/$index.$kind"
     index=$((index + 1))
@@ -173,12 +175,12 @@ call() {
   "run_$key" "$kind" "$@"
 }
 
-# check KEY RESULTS FITS_NPY: for types that .npy lacks, one call prints them and one writes bytes.
+# check KEY RESULTS FITS_NPY ECHOED: for types that .npy lacks, one call prints them and one writes bytes.
 check() {
   mkdir -p "$folder/$1"
-  [ "$3" = yes ] && call "$1" npy "$2" && return
+  [ "$3" = yes ] && call "$1" npy "$2" "$4" && return
   case $3:$(tail -c 30000 "$folder/$1/npy.err" 2>/dev/null) in no:* | *"unsupported data encoding"*)
-    "run_$1" types --output_max_element_count=1 && call "$1" bin "$2" && return
+    "run_$1" types --output_max_element_count=1 && call "$1" bin "$2" "$4" && return
     ;;
   esac
   has_failed=yes # The job's other checks go on.

@@ -64,9 +64,8 @@ def intact(programs: Sequence[Shipped]) -> str:
 
 def check(shipped: Shipped) -> str:
     program = shipped.program
-    return (
-        f"check {shipped.key} {program.result_count} {'yes' if program.results_fit_npy else 'no'}"
-    )
+    fits, echoed = "yes" if program.results_fit_npy else "no", " ".join(map(str, program.echoed))
+    return f"check {shipped.key} {program.result_count} {fits} '{echoed}'"
 
 
 def trace(shipped: Shipped) -> str:

@@ -12,7 +12,7 @@ from halo_core._values.records import (
     KernelChange,
 )
 
-STOPPED = ("broken", "error")  # Their messages are shown with the failures of jobs.
+STOPPED = ("broken", "error", "unchecked")  # Their messages are shown with the failures of jobs.
 
 _MOST_ROWS = 20
 _MOST_DISPATCHES = 10
@@ -192,7 +192,7 @@ def text(
     """Paragraphs. Of many comparisons, only those that fail get a row."""
     listed = records
     if len(records) > _MOST_ROWS:
-        failing = [record for record in records if record.outcome in ("fail", "error")]
+        failing = [record for record in records if record.outcome in ("fail", "error", "unchecked")]
         listed = sorted(failing, key=lambda record: -(record.ratio or math.inf))[:_MOST_ROWS]
     sides = records[0].base.label, records[0].head.label
     yield figures.printable("base: {}\nhead: {}".format(*sides))

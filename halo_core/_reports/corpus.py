@@ -13,6 +13,7 @@ from msgspec import Struct
 from halo_core._reports import figures
 from halo_core._values.errors import UsageError
 from halo_core._values.records import (
+    SOUND,
     JobRecord,
 )
 
@@ -76,7 +77,7 @@ def positive(value: object) -> float | None:
 
 def latency(record: JobRecord) -> float | None:
     """In milliseconds. The time of a wrong answer does not count."""
-    if record.outcome != "pass":
+    if record.outcome not in SOUND:
         return None
     return positive(record.metrics["latency"].value) if "latency" in record.metrics else None
 

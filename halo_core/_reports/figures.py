@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from halo_core._values.records import (
+    SOUND,
     Bisection,
     CheckRow,
     Comparison,
@@ -17,13 +18,13 @@ from halo_core._values.records import (
     Side,
 )
 
-OUTCOMES = ("fail", "xpass", "error", "xfail", "pass", "skip")  # Worst first.
-BAD_VERDICTS = ("broken", "slower", "error")
+OUTCOMES = ("fail", "xpass", "error", "unchecked", "xfail", "pass", "skip")  # Worst first.
+BAD_VERDICTS = ("broken", "slower", "error", "unchecked")
 VERDICTS = (*BAD_VERDICTS, "inconclusive", "faster", "same")
 UNEXPECTED = ("fail", "xpass", "error")
 GATED = {"latency": "time", "dispatches": "dispatches", "binary_size": "size"}
 NO_GOLDEN = "no golden"
-FINITE_ONLY = "finite only: add --reference interpreter"
+FINITE_ONLY = "finite only"
 
 _STATUS = {"fail": "over", "noisy": "too noisy to tell", "improved": "improved", "pass": "ok"}
 
@@ -85,7 +86,9 @@ def error(record: JobRecord) -> str:
     if row.name == "finite":
         return FINITE_ONLY if row.passed else "not finite"
     measured, limit = (math.inf if one is None else one for one in (row.error, row.limit))
-    return f"{row.name} {measured:.3g} {'<=' if row.passed else '>'} {limit:.3g}"
+    text = f"{row.name} {measured:.3g} {'<=' if row.passed else '>'} {limit:.3g}"
+    is_finite_only = {other.name for other in rows} == {"finite", "dispatches"}
+    return f"{text}; {FINITE_ONLY}" if is_finite_only and row.passed else text
 
 
 def shortfall(record: JobRecord) -> str:
@@ -100,7 +103,7 @@ def gate(record: JobRecord, name: str) -> GateRow | None:
 
 def gated(record: JobRecord) -> list[str]:
     """The metrics that have a golden or could have one. None, if the job ended before its gates."""
-    if record.outcome not in ("pass", "xpass") and not record.gates:
+    if record.outcome not in (*SOUND, "xpass") and not record.gates:
         return []
     names = dict.fromkeys([*GATED, *(row.metric for row in record.gates)])
     return [name for name in names if name in record.metrics]

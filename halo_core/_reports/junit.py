@@ -17,7 +17,9 @@ _RESULTS = {
     "fail": ("failure", "fail"),
     "xpass": ("failure", "xpass"),
     "error": ("error", "error"),
+    "unchecked": ("error", "unchecked"),
     "xfail": ("skipped", "pytest.xfail"),
+    "untested": ("skipped", "unchecked"),
     "skip": ("skipped", "pytest.skip"),
     "slower": ("failure", "slower"),
     "broken": ("failure", "broken"),
@@ -44,7 +46,12 @@ def junit(digest: Digest) -> str:
         text = job.full_message
         if job.outcome in figures.UNEXPECTED:
             text += f"\n\nTo repeat it: {figures.command(job)}"
-        _result(element, job.outcome, text)
+        # `bench` wants the time, which an unchecked job has.
+        _result(
+            element,
+            "untested" if job.outcome == "unchecked" and job.goal == "measure" else job.outcome,
+            text,
+        )
         SubElement(element, "system-out").text = "\n".join(_figures(job))
     for record in digest.comparisons:
         element = test(f"compare.{record.device}".rstrip("."), record)

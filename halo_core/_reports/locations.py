@@ -5,7 +5,7 @@ import shlex
 from halo_core._reports import failures, figures
 from halo_core._values.records import Location
 
-VERDICTS = ("found", "unexplained", "clean")  # Worst first.
+VERDICTS = ("found", "unexplained", "unjudged", "clean")  # Worst first.
 
 _FAULTS = {"wrong": "A wrong result", "compile": "A compile failure", "crash": "A crash"}
 
@@ -15,6 +15,8 @@ def finding(record: Location) -> str:
     checked = f"{record.coverage:.0%} of the dispatches were checked."
     if record.verdict == "clean":
         return f"No fault; {checked}"
+    if record.verdict == "unjudged":
+        return f"No fault was found, but not everything was judged; {checked}"
     fault = _FAULTS.get(record.kind or "", "A fault")
     if record.dispatch:
         others = len(record.dispatches) - 1

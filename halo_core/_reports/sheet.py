@@ -13,7 +13,6 @@ from collections.abc import Iterable, Mapping
 from halo_core._reports import figures
 from halo_core._values.errors import UsageError
 from halo_core._values.records import (
-    CheckRow,
     JobRecord,
 )
 
@@ -92,9 +91,12 @@ def _row(record: JobRecord) -> dict[str, object]:
     return {_cell(heading).strip(): value for heading, value in row.items()}
 
 
-def _verification(checks: Iterable[CheckRow]) -> str:
+def _verification(record: JobRecord) -> str:
     """A job can pass with no result compared, as when it is only compiled."""
+    checks = record.checks
     names = {row.name for row in checks}
+    if record.outcome == "unchecked":
+        return "unchecked"
     if not all(row.passed for row in checks):
         return "fail"
     return "pass" if names - {"finite"} else "finite only" if names else "not run"

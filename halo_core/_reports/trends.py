@@ -13,7 +13,7 @@ _BARS = "▁▂▃▄▅▆▇█"
 _SPARK_RUNS = 24
 _FLAT = 0.10  # A sparkline spans at least this share of its top, so that noise looks like noise.
 _MOST_CHANGES = 5
-_LETTERS = {"pass": ".", "fail": "F", "xfail": "x", "xpass": "X", "error": "E"}
+_LETTERS = {"pass": ".", "fail": "F", "xfail": "x", "xpass": "X", "error": "E", "unchecked": "?"}
 
 
 class Trend(NamedTuple):

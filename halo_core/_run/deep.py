@@ -1,5 +1,6 @@
 """Running a job under a trace, so that each dispatch is judged alone."""
 
+import functools
 import os
 import pickle
 import re
@@ -14,22 +15,22 @@ import msgspec
 import numpy as np
 from msgspec import structs
 
-from halo_core import _interpreter
 from halo_core._build.compiling import Compiler, Recipe
 from halo_core._build.programs import Build
 from halo_core._cache.leases import Leases
+from halo_core._interpreter import Array
 from halo_core._iree import releases, tracing
-from halo_core._run import interpreting
-from halo_core._run.dispatch_judge import DispatchJudge
-from halo_core._run.judge import Array
-from halo_core._run.outputs import Checked
+from halo_core._judge import comparator, interpreting
+from halo_core._judge.dispatches import DispatchJudge
+from halo_core._judge.findings import Findings
 from halo_core._run.runner import Runner
 from halo_core._system.process import Finished
-from halo_core._values.errors import Failure, Unavailable
+from halo_core._values.errors import Exhausted, Failure, Unavailable
 from halo_core._values.programs import LocalFile, Program
 from halo_core._values.records import CheckRow
 from halo_core._values.traces import LOG, OPERANDS, Call, Request, Trace
 
+_MOST_NAMED = 5
 _PRINTED = re.compile(r"=== |(\w+=)?[][\d -]*$")  # A line of a trace, or the end of one.
 
 
@@ -57,8 +58,9 @@ def trace(built: Build, runner: Runner, leases: Leases) -> Traced:
     folder, start = leases.scratch(), time.monotonic()
     (folder / LOG).touch()
     is_here = not runner.place.host and not runner.place.is_emulated
+    is_async = built.modules[-1].interface.exports[program.function or ""].is_async
     try:
-        done = _stream(program, flow, runner.device, folder, leases) if is_here else None
+        done = _stream(program, flow, runner.device, folder, leases, is_async) if is_here else None
         # Bindings that cannot load the program, as before IREE 3.2, leave it to the tools.
         if not done or (done.status > 0 and not (folder / LOG).stat().st_size):
             done = _print(program, flow, runner, folder, leases)
@@ -72,7 +74,12 @@ def trace(built: Build, runner: Runner, leases: Leases) -> Traced:
 
 
 def _stream(
-    program: Program, flow: Sequence[Path], device: str, folder: Path, leases: Leases
+    program: Program,
+    flow: Sequence[Path],
+    device: str,
+    folder: Path,
+    leases: Leases,
+    is_async: bool,
 ) -> Finished | None:
     """Run a program through its toolchain's Python runtime, if that serves, judging as it goes."""
     # The bindings of older releases hand a float to an f32 argument wrongly.
@@ -86,6 +93,8 @@ def _stream(
         modules=[str(module.path) for module in program.modules],
         flow=[*map(str, flow)],
         function=program.function or "",
+        is_async=is_async,
+        made_up=program.made_up,
         inputs=[(str(v.type), str(v.data.path) if v.data else "") for v in program.inputs],
         parameters=[(scope, str(file.path)) for scope, file in program.parameters],
         folder=str(folder),
@@ -110,7 +119,7 @@ def _print(
     """Run a program with `iree-run-module`, and then judge all that it printed."""
     leases.log.say("running with tracing")
     done = runner.trace(program, folder)
-    judge = DispatchJudge(flow, folder)
+    judge = DispatchJudge(flow, program.function or "", program.made_up, folder)
     for number, (key, buffers) in enumerate(tracing.printed(folder / "trace.err")):
         leases.cache.supervisor.check()
         leases.log.say(f"judging dispatch {number // 2 + 1}")
@@ -135,10 +144,11 @@ def _compile_traced(compiler: Compiler, recipe: Recipe, number: int, leases: Lea
         raise Unavailable(f"the module does not compile with tracing: {error}") from None
 
 
-def difference(
-    traced: Traced, built: Build, results: Sequence[Array], leases: Leases
-) -> str | None:
-    """Return how the plain run's results differ from the traced run's, beyond rounding."""
+def compare_results(
+    traced: Traced, built: Build, results: Sequence[Array], leases: Leases, findings: Findings
+) -> list[str]:
+    """Hold the plain run's results against the traced run's, and return how they differ."""
+    lines = []
     for number, result in enumerate(results):
         if (scalar := traced.folder / f"{number}.txt").exists():
             other = np.array(scalar.read_text()).astype(result.dtype)
@@ -147,44 +157,50 @@ def difference(
         if other.tobytes() == result.tobytes():
             continue
         if other.size != result.size:
-            return f"output {number} changes its size under tracing."
+            lines.append(f"output {number} changes its size under tracing.")
+            continue
         try:
             expected = interpreting.interpret(built, leases)[number]
         except interpreting.NO_RESULT as error:
-            raise Unavailable(f"output {number} changes under tracing, and {error}") from None
-        if not (found := _interpreter.agree(result, other.reshape(result.shape), expected)).passed:
-            return f"output {number} changes under tracing: {found.sentence}."
-    return None
+            findings.doubt(f"output {number} changes under tracing, and {error}")
+            continue
+        limits = comparator.around(other.reshape(result.shape), expected)
+        if (found := comparator.judge(result, limits)).answer == "wrong":
+            lines.append(f"output {number} changes under tracing: {found.sentence}.")
+            findings.evidence.setdefault(number, functools.partial(structs.replace, limits))
+        elif found.doubt and found.doubt.kind != "wide":
+            findings.doubt(f"output {number} changes under tracing, and {found.doubt.reason}.")
+    return lines
 
 
-def unjudged(trace: Trace) -> Unavailable | None:
-    """Return why a trace with no wrong dispatch proves nothing, if it does not."""
-    if trace.ending:
-        return Unavailable(trace.ending)
-    if trace.executed and not trace.checked:
-        return Unavailable(f"no dispatch could be judged: {next(iter(trace.left_out.values()))}")
-    return None
+def try_trace(built: Build, runner: Runner, leases: Leases) -> Traced:
+    """Trace a job, or return a trace that says why that cannot be done."""
+    try:
+        return trace(built, runner, leases)
+    except Exhausted:
+        raise
+    except (Failure, Unavailable) as error:
+        return Traced(Trace(ending=str(error)), Path())
 
 
-def check(
-    plain: Checked, built: Build, results: Sequence[Array], runner: Runner, leases: Leases
-) -> Checked:
-    """Return the findings of the ordinary check, with those of each dispatch added."""
-    traced = trace(built, runner, leases)
+def conclude(
+    traced: Traced, built: Build, results: Sequence[Array], leases: Leases, findings: Findings
+) -> None:
+    """Add what a trace shows. With every dispatch right, limits may be too wide."""
     found = traced.trace
     lines = [f"the dispatch {c.dispatch} is wrong: {c.reason}." for c in found.faults]
-    if not lines and (problem := unjudged(found)):
-        if plain.failure:
-            return structs.replace(plain, warnings=[*plain.warnings, str(problem)])
-        raise problem
-    if not lines and (changed := difference(traced, built, results, leases)):
-        lines = [changed]
-    row = CheckRow(output=0, name="dispatches", error=len(lines), limit=0, passed=not lines)
+    if not lines and found.ending:
+        return findings.doubt(f"the dispatches were not judged: {found.ending}")
+    lines = lines or compare_results(traced, built, results, leases, findings)
     skipped = [f"{name} was not judged: {reason}" for name, reason in found.left_out.items()]
-    lines = [*([str(plain.failure)] if plain.failure else []), *lines]
-    return structs.replace(
-        plain,
-        rows=[*plain.rows, row],
-        warnings=[*plain.warnings, *skipped],
-        failure=Failure("\n".join(lines)) if lines else None,
-    )
+    if lines or found.checked:
+        row = CheckRow(output=0, name="dispatches", error=len(lines), limit=0, passed=not lines)
+        findings.rows.append(row)
+    findings.failures += lines
+    if not skipped:
+        findings.settle("wide")
+    elif findings.doubts or not found.checked:
+        findings.doubt("\n".join(skipped[:_MOST_NAMED]))
+    else:
+        findings.warnings += skipped
+    return None

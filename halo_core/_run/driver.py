@@ -120,7 +120,7 @@ class Run:
         record.run, record.labels = self._name, list(options.labels)
         if self._baselines:
             record.warnings += self._baselines.remarks(record)
-        if self._repeat and record.outcome in UNEXPECTED:
+        if self._repeat and record.outcome in (*UNEXPECTED, "unchecked"):
             record.command = self._repeat(record)
         if options.resume:
             from halo_core._run import resume

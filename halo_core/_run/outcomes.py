@@ -9,18 +9,24 @@ from halo_core._values.jobs import Job
 from halo_core._values.records import Outcome
 
 
-def outcome(job: Job, goal: str, stage: str, error: HaloError | None) -> tuple[Outcome, str]:
-    """Return the outcome and the message of a job that was to reach `goal` and ended in `stage`."""
+def outcome(
+    job: Job, goal: str, stage: str, error: HaloError | None, doubt: str = ""
+) -> tuple[Outcome, str]:
+    """Return the outcome and the message of a job that was to reach `goal` and ended in `stage`.
+
+    `doubt` is why the judge could not tell.
+    """
     if job.skip:
         return "skip", job.skip
     if error is None:
         for rule in job.xfails:
-            if rule.is_strict and reaches(goal, rule.stage):
+            is_open = rule.stage == "check" and bool(doubt)
+            if rule.is_strict and reaches(goal, rule.stage) and not is_open:
                 return "xpass", (
                     f"it was expected to fail at {rule.stage} ({rule.reason}), and passed. "
                     "Remove the xfail, or bound it by version."
                 )
-        return "pass", ""
+        return ("unchecked", doubt) if doubt else ("pass", "")
     is_misfit = isinstance(error, UsageError) and stage in ("run", "check")
     if not isinstance(error, Failure) and not (is_misfit and job.case.misfit_fails):
         return "error", str(error)

@@ -29,7 +29,8 @@ def record(trial: Trial, registry: Registry) -> JobRecord:
             host = build.compiler.host(build.workload.recipes)
     # A figure past its golden is not the crash or the wrong number that an xfail expects.
     stage = "measure" if trial.gates else trial.stage
-    outcome, text = outcomes.outcome(job, trial.goal, stage, trial.error)
+    doubt = "\n".join(doubt.reason for doubt in trial.findings.doubts)
+    outcome, text = outcomes.outcome(job, trial.goal, stage, trial.error, doubt)
     made = JobRecord(
         case=job.case.name,
         device=device.name,
@@ -38,7 +39,8 @@ def record(trial: Trial, registry: Registry) -> JobRecord:
         stage=trial.stage,
         goal=trial.goal,
         metrics={name: metric_row(metric) for name, metric in metrics.items()},
-        checks=list(trial.checks),
+        checks=list(trial.findings.rows),
+        reference=trial.findings.reference or UNSET,
         gates=list(trial.gates),
         warnings=list(log.warnings),
         steps=list(log.steps),
@@ -61,7 +63,7 @@ def record(trial: Trial, registry: Registry) -> JobRecord:
             cpu_features=",".join(f"+{name}" for name in sorted(cpus.features(host))) or UNSET,
         ),
         plugins=registry.versions,
-        pictures=list(trial.pictures) or UNSET,
+        pictures=list(trial.findings.pictures) or UNSET,
     )
     if outcome == "error" and trial.error:
         set_error(made, trial.error)

@@ -21,7 +21,7 @@ from halo_core._values.devices import Device, Place
 from halo_core._values.errors import Unavailable, UsageError, nearest
 from halo_core._values.jobs import Job
 from halo_core._values.options import Options
-from halo_core._values.references import INTERPRETER, OTHER_DEVICE, OTHER_TOOLCHAIN
+from halo_core._values.references import INTERPRETER, NO_REFERENCE, OTHER_DEVICE, OTHER_TOOLCHAIN
 from halo_core._values.toolchain import Toolchain
 
 
@@ -168,8 +168,14 @@ class Session(contextlib.ExitStack):
         return jobs if name is None else [self._with_reference(job, name) for job in jobs]
 
     def _with_reference(self, job: Job, name: str) -> Job:
-        """Return the job, with a reference in place of its expected outputs."""
-        known, argument = [INTERPRETER, *self.registry.references], name.partition(":")[2]
+        """Return the job with a reference: beside --expected_output, or in place of a case's."""
+        known = [INTERPRETER, NO_REFERENCE, *self.registry.references]
+        argument, case = name.partition(":")[2], job.case
+        if not self.options.expected:
+            case = attrs.evolve(case, expected=[None] * len(case.expected))
+            job = attrs.evolve(
+                job, case=attrs.evolve(case, checks={}) if name == NO_REFERENCE else case
+            )
         plain = attrs.evolve(job, flags=(), tuning_spec=None, variant=Variant("default"))
         if name.startswith(OTHER_DEVICE) and argument:
             place = self._place_here if self.elsewhere else self._place

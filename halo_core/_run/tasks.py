@@ -6,6 +6,7 @@ from pathlib import Path
 import attrs
 
 from halo_core._cache.leases import Leases
+from halo_core._judge import policy
 from halo_core._plan.registry import Registry
 from halo_core._run import recording, trials
 from halo_core._run.timing import LAUNCHES
@@ -45,7 +46,8 @@ class Task:
 
     def prepare(self, job: Job, leases: Leases, registry: Registry) -> Trial:
         """Do the part of the work that may run beside other jobs."""
-        return trials.check(job, self.goal, leases, registry)
+        budget = policy.QUICK if self.goal == "measure" else policy.THOROUGH
+        return trials.check(job, self.goal, leases, registry, budget=budget)
 
     def measures(self, prepared: Sequence[Trial]) -> bool:
         """Tell whether `conclude` needs the machine alone, and so should wait for the others."""

@@ -14,7 +14,7 @@ import numpy as np
 
 from halo_core._iree import tracing
 from halo_core._iree.tracing import Buffer
-from halo_core._run.dispatch_judge import DispatchJudge
+from halo_core._judge.dispatches import DispatchJudge
 from halo_core._values.tensor_types import ELEMENTS, TensorType
 from halo_core._values.traces import Request
 
@@ -37,7 +37,9 @@ class Tracer:
     def __init__(self, request: Request, runtime: Any) -> None:
         self._request, self._runtime, self._folder = request, runtime, Path(request.folder)
         self._device = runtime.get_device(request.device)
-        self._judge = DispatchJudge([*map(Path, request.flow)], self._folder)
+        self._judge = DispatchJudge(
+            [*map(Path, request.flow)], request.function, request.made_up, self._folder
+        )
 
     def _read(self, view: Any) -> Buffer:
         runtime, device, size = self._runtime, self._device, view.byte_length
@@ -81,7 +83,12 @@ class Tracer:
         arguments = runtime.VmVariantList(1)
         for type, path in request.inputs:
             arguments.push_ref(self._tensor(TensorType.parse(type), path))
+        done = runtime.HalFence.create_at(self._device.create_semaphore(0), 1)
+        for fence in (runtime.HalFence(0), done) if request.is_async else ():
+            arguments.push_ref(fence)
         context.invoke(function, arguments, results)
+        if request.is_async:
+            done.wait()
         for number in range(len(results)):
             if isinstance(scalar := results.get_variant(number), int | float):
                 (self._folder / f"{number}.txt").write_text(repr(scalar))

@@ -7,29 +7,30 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct, field, structs
 
-from halo_core._build.programs import Build, build
+from halo_core._build.programs import Build
 from halo_core._cache.leases import Leases
 from halo_core._iree import runtime
+from halo_core._judge import overwrites, policy
+from halo_core._judge.findings import Findings
 from halo_core._plan.registry import Registry
-from halo_core._run import gates, outcomes, passes
+from halo_core._run import gates, judging, outcomes, verdict_cache
 from halo_core._run.runner import NOT_TIMED, Runner, runner_for
 from halo_core._run.timing import Sampler, calibrated
 from halo_core._system.faults import as_halo_error
 from halo_core._system.progress import shown
 from halo_core._values.cases import reaches
-from halo_core._values.errors import HaloError, Unavailable
+from halo_core._values.errors import Failure, HaloError, Unavailable
 from halo_core._values.jobs import Job
-from halo_core._values.programs import Program
+from halo_core._values.programs import Program, RawValue
 from halo_core._values.records import CheckRow, GateRow
 from halo_core._values.results import Metric, Result, validate_checks
 
 if TYPE_CHECKING:
-    from halo_core._run.judge import Array
-    from halo_core._run.outputs import Checked
+    from halo_core._judge.checks import Array
 
 
 class Trial(Struct, frozen=True, eq=False):
-    """What has come of a job so far. Its files last as long as its leases."""
+    """The state of a running job. Its files last as long as its leases."""
 
     job: Job
     goal: str  # The last stage that it is to reach.
@@ -39,8 +40,8 @@ class Trial(Struct, frozen=True, eq=False):
     build: Build = Build()
     ran: runtime.Ran | None = None
     results: Sequence["Array"] | None = None
-    checks: Sequence[CheckRow] = ()
-    pictures: Sequence[str] = ()
+    findings: Findings = field(default_factory=Findings)
+    overwritten: Sequence[int] = ()  # Inputs that the call had no right to change.
     launches: Sequence[Sequence[float]] = ()  # Each one's repetitions, in ms per call.
     call_samples: Mapping[str, tuple[float, ...]] = field(default_factory=dict)  # By timed call.
     gates: Sequence[GateRow] = ()
@@ -68,9 +69,21 @@ def unstarted(job: Job, goal: str, leases: Leases, registry: Registry) -> Trial:
 
 
 def check(
-    job: Job, goal: str, leases: Leases, registry: Registry, *, keep_results: bool = False
+    job: Job,
+    goal: str,
+    leases: Leases,
+    registry: Registry,
+    *,
+    budget: float = policy.THOROUGH,
+    keep_results: bool = False,
+    traces: bool = True,
+    inputs: Sequence[RawValue] | None = None,
 ) -> Trial:
-    """Take a job as far as `goal`, short of timing it. All of this may run beside other jobs."""
+    """Take a job as far as `goal`, short of timing it. All of this may run beside other jobs.
+
+    `budget` is the interpreter's. Without `traces`, the caller judges the dispatches. `inputs`
+    stand in for the job's own random ones.
+    """
     trial = unstarted(job, goal, leases, registry)
     if not trial.is_sound:
         return trial
@@ -81,13 +94,14 @@ def check(
     try:
         leases.cache.supervisor.check()
         if runs := reaches(trial.goal, "run"):
-            validate_checks(job.case, registry.checks, has_reference=bool(job.reference))
+            validate_checks(job.case, registry.checks, has_reference=bool(policy.reference(job)))
         with trial.runner.sharing():
-            built = build(job, goal, leases)
+            built = judging.build_with_inputs(job, goal, budget, leases)
+            built = built.with_inputs(inputs) if inputs and built.program else built
             trial = structs.replace(trial, build=built, stage=built.stage, error=built.error)
             if runs and trial.is_sound:
                 trial = structs.replace(trial, ran=_run(trial), stage="check")
-                trial = _judged(trial, registry, keep_results)
+                trial = _judged(trial, budget, registry, keep_results=keep_results, traces=traces)
         if trial.is_sound and not reaches(trial.goal, "measure"):
             trial = _gated(
                 trial, gates.apply(job, _workload(trial), metrics(trial, registry), None)
@@ -104,59 +118,56 @@ def _run(trial: Trial) -> runtime.Ran:
     for recipe in workload.recipes if trial.job.place.device.is_cpu else ():
         trial.runner.check_cpu(compiler, recipe.flags)
     is_timed = reaches(trial.goal, "measure")
-    ran = trial.runner.run(trial.build.runnable(), trial.leases.scratch(), measure_memory=is_timed)
+    ran = trial.runner.run(trial.build.echoing(), trial.leases.scratch(), measure_memory=is_timed)
     trial.leases.log.step("run", ran.seconds, argv=shown(ran.argv))
     return ran
 
 
-def _judged(trial: Trial, registry: Registry, keep_results: bool) -> Trial:
-    ran, store = trial.ran, trial.leases.cache.store
+def _judged(
+    trial: Trial, budget: float, registry: Registry, *, keep_results: bool, traces: bool
+) -> Trial:
+    job, built, leases, ran = trial.job, trial.build, trial.leases, trial.ran
     assert ran
-    key = (
-        None
-        if keep_results or trial.job.reference or trial.job.deep or trial.job.outputs
-        else passes.key(trial.job.case, trial.goal, trial.build.whole()[1], ran)
-    )
+    store = leases.cache.store
+    key = None if keep_results else verdict_cache.key(job, budget, built, ran, store)
     try:
-        if key and (known := passes.recall(store, key)):
-            rows, warnings = known
-        else:
+        if not (found := verdict_cache.recall(store, key) if key else None):
             from halo_core._run import outputs
 
-            results = outputs.read(ran, trial.build)
-            own = results[:-1] if trial.build.runnable().logs_assertions else results
+            results = outputs.read(ran, built)
+            own = results[:-1] if built.runnable().logs_assertions else results
             trial = structs.replace(trial, results=own if keep_results else None)
-            outputs.save(results, trial.job.outputs)
-            found = _findings(trial, results, registry)
-            trial = structs.replace(trial, pictures=found.pictures, error=found.failure)
-            rows, warnings = found.rows, found.warnings
-            if key and not found.failure:
-                passes.remember(store, key, (rows, warnings))
+            outputs.save(results, job.outputs)
+            found = judging.findings(job, built, results, budget, leases, registry, traces=traces)
+            if key:
+                verdict_cache.remember(store, key, found)
+        overwritten = [*overwrites.overwritten(built, ran.inputs, leases)]
     except HaloError as error:
         return trial.failed(error)
     finally:
-        for folder in () if keep_results else {file.path.parent for file in ran.results}:
+        files = [*(file.path for file in ran.results), *ran.inputs.values()]
+        for folder in () if keep_results else {path.parent for path in files}:
             shutil.rmtree(folder)
-    for text in warnings:
+    for position in overwritten:
+        text = (
+            f"the call overwrites input {position}, which its function does not declare an output."
+        )
+        if job.case.misfit_fails:  # A suite's own harness does not look.
+            found.warnings.append(text)
+        else:
+            found.rows.append(
+                CheckRow(output=position, name="input", error=1, limit=0, passed=False)
+            )
+            found.failures.append(text)
+    return with_findings(structs.replace(trial, overwritten=overwritten), found)
+
+
+def with_findings(trial: Trial, found: Findings) -> Trial:
+    """Return the trial with the judge's findings, and failed if they say so."""
+    for text in found.warnings:
         trial.leases.log.warn(text)
-    return structs.replace(trial, checks=rows)
-
-
-def _findings(trial: Trial, results: Sequence["Array"], registry: Registry) -> "Checked":
-    from halo_core._run import outputs
-
-    job, built = trial.job, trial.build
-    if job.reference:
-        from halo_core._run import references
-
-        found = references.check(job, built, results, trial.leases, registry)
-    else:
-        found = outputs.check(job, trial.goal, built, results, registry.checks)
-    if job.deep:
-        from halo_core._run import deep
-
-        found = deep.check(found, built, results, trial.runner, trial.leases)
-    return found
+    error = Failure("\n".join(found.failures)) if found.failures else None
+    return structs.replace(trial, findings=found, error=error)
 
 
 def measure(trial: Trial, launches: int, registry: Registry) -> Trial:

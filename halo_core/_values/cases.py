@@ -153,6 +153,8 @@ class Case:
     )
     # For data that a suite vouches for: a module that does not fit it fails, and is no error.
     misfit_fails: bool = attrs.field(default=False, kw_only=True)
+    # For a model whose own limits let a fault in one layer through: `check` judges each dispatch.
+    deep: bool = attrs.field(default=False, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
         if self.last_stage not in (stages := ("compile", "check", "measure")):

@@ -9,6 +9,7 @@ from typing import Any
 from halo_core._values.artifacts import Artifact, File, Tensor, Url, seeded_tensor, seeded_weights
 from halo_core._values.cases import Case, Module
 from halo_core._values.errors import UsageError
+from halo_core._values.results import ROUNDING
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -37,7 +38,10 @@ def exported_case(
         }
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise UsageError(f"{name}: {folder / MANIFEST} is not a usable export: {error}") from error
-    return Case(name, **exported | fields)
+    fields = exported | fields
+    if not fields.get("checks") and any(value is not None for value in fields["expected"]):
+        fields["checks"] = {ROUNDING: {}}
+    return Case(name, **fields)
 
 
 def _weights(folder: Path, entry: Mapping[str, str]) -> Artifact:

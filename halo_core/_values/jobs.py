@@ -34,6 +34,8 @@ class Job:
     reference_job: "Job | None" = None  # For a reference that is another device or toolchain.
     outputs: tuple[str, ...] = ()  # Where to save each result, as `--output` spells it.
     deep: bool = False  # Whether each dispatch is judged too.
+    # A pack of format 1 has its random inputs in fixed ranges, and no launch that echoes inputs.
+    is_from_first_pack: bool = False
     importer: Importer | None = None  # For a module that is not MLIR.
     dims: tuple[tuple[str, int | None], ...] = ()  # Sizes for the importer, by name.
 

@@ -34,6 +34,16 @@ class RawValue(Struct, frozen=True):
         return [self.literal, self.type, *files, *["&"] * self.is_storage]
 
 
+class MadeUp(Struct, frozen=True):
+    """Which of a call's data is halo's own, and not the user's or the case's."""
+
+    arguments: tuple[int, ...] = ()
+    weights: bool = False
+
+    def __bool__(self) -> bool:
+        return bool(self.arguments or self.weights)
+
+
 class Program(Struct, frozen=True, kw_only=True):
     """All that a runner needs to call one function. Each file is known by its digest."""
 
@@ -50,6 +60,9 @@ class Program(Struct, frozen=True, kw_only=True):
     # Whether the last result is the log of the `check.expect_*` operations that the call reached.
     logs_assertions: bool = False
     is_dispatch_benchmark: bool = False
+    made_up: MadeUp = MadeUp()
+    # The inputs that the function returns before its results, as they are after the call.
+    echoed: tuple[int, ...] = ()
 
     @property
     def timed(self) -> "Program":

@@ -17,8 +17,9 @@ from halo_core._values.schema import Number
 FORMAT = 1
 OK, FAILED, WRONG_USAGE, UNAVAILABLE = range(4)
 
-Outcome = Literal["pass", "fail", "xfail", "xpass", "skip", "error"]
+Outcome = Literal["pass", "fail", "xfail", "xpass", "skip", "error", "unchecked"]
 Verdict = Literal["slower", "faster", "same", "inconclusive", "broken"]
+SOUND = ("pass", "unchecked")  # Nothing went wrong, so the figures count.
 UNEXPECTED = ("fail", "xpass", "error")
 Figure = Number | None  # None stands for NaN and infinity, which JSON lacks.
 
@@ -150,6 +151,7 @@ class JobRecord(Record, kw_only=True):
     goal: str = ""
     metrics: dict[str, MetricRow] = {}
     checks: list[CheckRow] = []
+    reference: str | UnsetType = UNSET  # What computed the right outputs.
     gates: list[GateRow] = []
     steps: list[Step] = []
     workload: str | None = None
@@ -227,7 +229,7 @@ class Comparison(Record, kw_only=True):
 
     @property
     def word(self) -> str:
-        return "error" if self.outcome == "error" else self.verdict
+        return self.outcome if self.outcome in ("error", "unchecked") else self.verdict
 
 
 class DispatchTime(Struct, kw_only=True):
@@ -291,21 +293,25 @@ class Bisection(Record, kw_only=True):
     folder: str | None = None
 
 
+_LOCATED: dict[str, Outcome] = {"clean": "pass", "unjudged": "unchecked"}
+
+
 class Location(Record, kw_only=True):
     """What `locate` found. docs/locate.md describes the keys."""
 
     case: str = ""
-    verdict: Literal["found", "unexplained", "clean"] = "found"
+    verdict: Literal["found", "unexplained", "unjudged", "clean"] = "found"
     kind: str | None = None  # Of the fault, and not of the record.
     phase: str | None = None
     dispatch: str | None = None
     dispatches: list[str] = []
+    reference: str | UnsetType = UNSET
     coverage: Number = 0.0
     left_out: dict[str, str] = {}
     folder: str | None = None
 
     def __post_init__(self) -> None:
-        self.outcome = "pass" if self.verdict == "clean" else "fail"
+        self.outcome = _LOCATED.get(self.verdict, "fail")
 
     @property
     def word(self) -> str:
@@ -352,12 +358,15 @@ def to_line(record: object) -> str:
     return json.dumps(to_dict(record), allow_nan=False) + "\n"
 
 
-def exit_status(records: Iterable[Record]) -> int:
-    """Return the status of a run. A failure outranks an error, and one of skips is not green."""
+def exit_status(records: Iterable[Record], *, needs_check: bool = True) -> int:
+    """Return the status of a run. A failure outranks an error, and one of skips is not green.
+
+    Without `needs_check`, as for `bench`, a job may be unchecked.
+    """
     seen = {(record.outcome, record.cause) for record in records}
     outcomes = {outcome for outcome, _ in seen}
     if outcomes & {"fail", "xpass"}:
         return FAILED
     if ("error", "usage") in seen or outcomes <= {"skip"}:
         return WRONG_USAGE
-    return UNAVAILABLE if "error" in outcomes else OK
+    return UNAVAILABLE if "error" in outcomes or (needs_check and "unchecked" in outcomes) else OK

@@ -8,7 +8,7 @@ import attrs
 
 from halo_core._values.cases import Case
 
-INTERPRETER = "interpreter"
+INTERPRETER, NO_REFERENCE = "interpreter", "none"
 # The references that take an argument, as in `device:vmvx`.
 OTHER_DEVICE, OTHER_TOOLCHAIN = "device:", "iree:"
 

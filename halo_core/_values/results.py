@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     import numpy as np
 
 FINITE = "finite"  # The one check that needs no reference.
+ROUNDING = "rounding"  # The check whose limits the interpreter derives.
+HARMED = 0.75  # Limits of halo's own are too wide if they accept the right values times this.
 
 
 @attrs.frozen(eq=False, kw_only=True)
@@ -121,6 +123,8 @@ def validate_checks(case: Case, known: Mapping[str, Check], *, has_reference: bo
     """Refuse an unknown check or option, and checks that have nothing to compare with."""
     for table in [case.checks] if isinstance(case.checks, Mapping) else case.checks:
         for name, options in table.items():
+            if name == ROUNDING and not options:
+                continue
             if name not in known:
                 raise UsageError(f"there is no check {name!r}.{nearest(name, known)}")
             if (

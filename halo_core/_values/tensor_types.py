@@ -76,6 +76,13 @@ class TensorType(NamedTuple):
         return "i" in self.element
 
     @property
+    def integer_range(self) -> tuple[int, int]:
+        """The least and the greatest value of an integer type. A signless one counts as signed."""
+        bits = int(self.element.lstrip("sui"))
+        low = 0 if self.element in ("i1", f"ui{bits}") else -(1 << bits - 1)
+        return low, low + (1 << bits) - 1
+
+    @property
     def fits_npy(self) -> bool:
         """Whether NumPy has this element type of its own, so that a `.npy` file can hold it."""
         return not self.element.startswith(("bf", "f8")) and self.element not in PACKED

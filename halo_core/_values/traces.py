@@ -5,6 +5,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from halo_core._values.programs import MadeUp
+
 LOG, OPERANDS = "calls.jsonl", "operands.pickle"
 
 
@@ -14,6 +16,8 @@ class Request(Struct, frozen=True, kw_only=True):
     modules: list[str]
     flow: list[str]  # Each module's IR, without the traces.
     function: str
+    is_async: bool
+    made_up: MadeUp
     inputs: list[tuple[str, str]]  # Each tensor's type and file. One with no file is zeros.
     parameters: list[tuple[str, str]]
     folder: str  # For the log, the results, and the operands of the first call that is wrong.

@@ -68,6 +68,7 @@ def cases() -> Iterator[Case]:
                 **(EMULATE_F8 if "fp8" in name else {}),
             },
             checks=[logits, checks, checks],  # The others are the new keys and values.
+            deep=name.endswith("fp8@mini"),
             # These have no smaller edition, which a bare `halo check llama` could run instead.
             requires=["gpu"] if length == 2048 else [],
             overrides={} if edition == "mini" else NOT_ON_VULKAN,

@@ -9,6 +9,7 @@ TORCH_MODELS = f"{HOST}/iree-test-suites/torch-models"
 SHARKTANK = f"{HOST}/halo-models/llm-dev/llama3_8b_random"
 
 BATCH, VOCABULARY = 4, 128256
+FINITE: dict[str, dict[str, float]] = {"finite": {}}  # The model is too large to interpret.
 PAGES, TOKENS_PER_PAGE, PAGE_SIZE = 34, 32, 2097152
 
 BASE_FLAGS = ["--iree-opt-level=O3", "--iree-stream-resource-memory-model=discrete"]
@@ -72,6 +73,7 @@ def cases() -> Iterator[Case]:
             parameters={"model": seeded_weights(recipe)},
             inputs=_paged_inputs(phase, element, length),
             requires="gfx942",
+            checks=FINITE,
             info={"tokens": BATCH * (length if phase == "prefill" else 1)},
             description=f"IREE's published Llama 3.1 8B, {length} tokens, {element} cache",
         )
@@ -83,6 +85,7 @@ def cases() -> Iterator[Case]:
             parameters={"model": Url(f"{SHARKTANK}/real_weights.irpa")},
             inputs=[Url(f"{SHARKTANK}/toy_llama_inputs/{phase}_{name}.npy") for name in inputs],
             requires="hip",
+            checks=FINITE,
             run_flags=["--hip_use_streams=true"],
             info={"tokens": BATCH * (128 if phase == "prefill" else 1)},
             description="IREE's older Llama 3.1 8B export, with its own weights and inputs",
@@ -93,5 +96,6 @@ def cases() -> Iterator[Case]:
         function="test_greedy_decoder",
         parameters={"model": Url(f"{TORCH_MODELS}/llama_8b_fp16/8b_fp16.irpa")},
         requires="gfx942",
+        checks=FINITE,
         description="IREE's published greedy decoding test, with trained weights",
     )

@@ -59,6 +59,7 @@ def to_mlir(
     model, files = _model.load(sources)
     _dimensions.fix(model, dims, shapes)
     model = _model.upgraded(model)
+    _model.name_weights_apart(model)
     model.graph.name = model.graph.name or "main"
     (folder / "module.json").write_text(json.dumps(_about(model)))
     flags = ["-o", str(folder / "module.mlir")]

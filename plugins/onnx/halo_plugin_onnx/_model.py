@@ -1,6 +1,7 @@
 """Reading an ONNX file, with the tensors that it keeps in other files."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -60,6 +61,24 @@ def load(sources: Sequence[Path]) -> tuple[onnx.ModelProto, dict[str, Path]]:
 
 def large_weights(model: onnx.ModelProto) -> list[onnx.TensorProto]:
     return [weight for weight in model.graph.initializer if math.prod(weight.dims) >= LARGE]
+
+
+def name_weights_apart(model: onnx.ModelProto) -> None:
+    """Rename large weights that IREE's importer would give one key, as it does `w:0` and `w_0`."""
+    seen, names = set(), {}
+    for number, weight in enumerate(large_weights(model)):
+        if (key := re.sub(r"[\W_]", "", weight.name)) in seen:
+            names[weight.name] = f"halo_weight_{number}"
+        seen.add(key)
+    graphs = [
+        model.graph,
+        *(g for n in nodes(model) for a in n.attribute for g in (a.g, *a.graphs)),
+    ]
+    for graph in graphs if names else ():
+        for value in (*graph.initializer, *graph.input, *graph.output, *graph.value_info):
+            value.name = names.get(value.name, value.name)
+        for node in graph.node:
+            node.input[:] = [names.get(name, name) for name in node.input]
 
 
 def arguments(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:

@@ -9,7 +9,7 @@ from halo_core import Case, File, Generated, Module, UsageError
 
 _DATA = "test_data_set_*"
 _DEPTH = 3  # ONNX's own tests lie at `data/node/test_abs/test_data_set_0`.
-_RTOL = 1e-3  # That of ONNX's backend tests.
+_LIMITS = {"atol": 1e-7, "rtol": 1e-3}  # Those of ONNX's backend tests.
 
 
 def cases(targets: Sequence[str]) -> Iterator[Case]:
@@ -64,9 +64,9 @@ def _tensors(data: Path, kind: str) -> list[Generated]:
 
 def _tolerances(path: Path) -> dict[str, float]:
     if not path.is_file():
-        return {"rtol": _RTOL}
+        return _LIMITS
     try:
         given = json.loads(path.read_bytes())
-        return {"rtol": _RTOL} | {k: float(v) for k, v in given.items() if k in ("atol", "rtol")}
+        return _LIMITS | {k: float(v) for k, v in given.items() if k in ("atol", "rtol")}
     except (ValueError, TypeError, AttributeError) as error:
         raise UsageError(f'{path} is not like {{"atol": 1e-5, "rtol": 1e-3}}: {error}.') from None

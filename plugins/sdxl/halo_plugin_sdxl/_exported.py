@@ -70,6 +70,7 @@ def _case(model: str, edition: str) -> Case:
         flags=_flags(model, edition),
         checks={"relative_rms": {"limit": LIMITS[f"{model}@{edition}"]}},
         description=DESCRIPTIONS[model],
+        deep=model.startswith("punet") and edition == "mini",
         images=[0] if model in PICTURES else [],
     )
     return _link(case, [_case(part, edition) for part in PIPELINE]) if model == "e2e" else case

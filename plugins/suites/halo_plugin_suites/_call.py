@@ -96,7 +96,7 @@ class Call:
             "parameters": self._weights,
             "inputs": self.inputs,
             "expected": self.expected,
-            "checks": checks if any(self.expected) else {},
+            "checks": checks if any(self.expected) else {"finite": {}},
             "run_flags": self._run_flags,
             "benchmark_flags": self._benchmark_flags,
             "last_stage": "measure" if self.is_benchmark else "check",

@@ -1,0 +1,138 @@
+"""Running operations, each by the function that is registered under its name."""
+
+import inspect
+import itertools
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from halo_core._interpreter.errors import Unsupported
+from halo_core._interpreter.monitor import monitor
+from halo_core._interpreter.tensor import Tensor, unbounded
+from halo_core._ir import Op, Region, Value
+from halo_core._ir.tree import SEGMENTS
+
+if TYPE_CHECKING:
+    from halo_core._interpreter.program import Instance
+
+_Handler = TypeVar("_Handler", bound=Callable[..., Any])
+_OPERATORS: dict[str, tuple[Callable[..., Any], set[str]]] = {}
+_OVERHEAD = 1000  # What an operation costs however small it is, in elements.
+
+# Attributes that allow or steer optimisations, and leave the result as it is.
+_HINTS = {
+    *("fastmath", "overflowFlags", "isExact", "nonNeg", "nofold", "mapping", "branch_weights"),
+    *("lowering_config", "compilation_info", "decomposition_config", "doc", "library_call"),
+    *("inlining_policy", "arg_attrs", "res_attrs", "affinity", "no_inline", SEGMENTS),
+}
+
+
+class Branch(NamedTuple):
+    """What a terminator gives to go on in another block: which successor, with what arguments."""
+
+    successor: int
+    arguments: Sequence[Any]
+
+
+def operator(*names: str) -> Callable[[_Handler], _Handler]:
+    """Register the meaning of some operations.
+
+    The function takes the frame, the operation and its operands, which come in lists if the
+    operation has `operandSegmentSizes`. Its keyword-only parameters are the attributes that it
+    knows. It returns the result, or a list of them.
+    """
+
+    def register(handler: _Handler) -> _Handler:
+        parameters = inspect.signature(handler).parameters.values()
+        known = {p.name for p in parameters if p.kind is p.KEYWORD_ONLY}
+        _OPERATORS.update(dict.fromkeys(names, (handler, known)))
+        return handler
+
+    return register
+
+
+def _handler(op: Op) -> tuple[Callable[..., Any], dict[str, Any]]:
+    """Return an operation's function, and the attributes to give it."""
+    if op.name not in _OPERATORS:
+        raise Unsupported(f"the interpreter does not know the operation {op.name}.")
+    handler, known = _OPERATORS[op.name]
+    given = {
+        "global_" if name == "global" else name: value
+        for name, value in op.attributes.items()
+        # An attribute with a dialect's prefix is no part of the operation's definition.
+        if "." not in name and name not in _HINTS
+    }
+    for name in sorted(given.keys() - known):
+        raise Unsupported(f"the interpreter does not know the attribute {name} of {op.name}.")
+    return handler, given
+
+
+def last_uses(region: Region) -> dict[Op, list[Value]]:
+    """Return, for each operation, the values that nothing after it reads."""
+    found: dict[Op, list[Value]] = {op: [] for block in region for op in block.ops}
+    reads = [frozenset[Value]().union(*(op.uses for op in block.ops)) for block in region]
+    readers = Counter(itertools.chain(*reads))
+    for block, read in zip(region, reads, strict=True):
+        last = {value: op for op in block.ops for value in (*op.uses, *op.results)}
+        for value in itertools.chain(block.arguments, *(op.results for op in block.ops)):
+            if value in last and readers[value] == (value in read):
+                found[last[value]].append(value)
+    return found
+
+
+class Frame:
+    """The live values of one call of a function, or of one piece of an iteration space."""
+
+    def __init__(
+        self,
+        module: "Instance",
+        values: dict[Value, Any] | None = None,
+        indices: Sequence[Tensor] | None = None,
+    ) -> None:
+        self.module = module
+        self.values = {} if values is None else values
+        # Inside an iteration space, where each scalar is an array of all points: their coordinates.
+        self.indices = indices
+
+    def inside(self, op: Op, indices: Sequence[Tensor] = ()) -> "Frame":
+        """Return a frame in which to run an operation's region at many points at once."""
+        return Frame(self.module, {value: self.values[value] for value in op.uses}, indices)
+
+    def operands(self, op: Op) -> list[Any]:
+        return [self.values[value] for value in op.operands]
+
+    def run(self, region: Region, arguments: Sequence[Any] = ()) -> list[Any]:
+        """Run a region, and return the operands of the terminator that leaves it."""
+        block, dying = region[0], self.module.last_uses
+        if block.ops[0] not in dying:
+            dying |= last_uses(region)
+        while True:
+            self.values.update(zip(block.arguments, arguments, strict=True))
+            for op in block.ops:
+                outcome = self.execute(op)
+                for value in dying[op]:
+                    del self.values[value]
+            if not isinstance(outcome, Branch):
+                return list(outcome)
+            block, arguments = region[op.successors[outcome.successor]], outcome.arguments
+
+    def execute(self, op: Op) -> Any:
+        """Run one operation, and keep its results."""
+        monitor.charge(_OVERHEAD)
+        handler, attributes = _handler(op)
+        operands = self.operands(op)
+        if SEGMENTS in op.attributes:
+            operands = [[self.values[value] for value in group] for group in op.segments]
+        outer = monitor.operation, monitor.is_in_doubt
+        monitor.operation, monitor.is_in_doubt = op.name, False
+        try:
+            outcome = handler(self, op, *operands, **attributes)
+        except (ValueError, IndexError) as error:
+            raise Unsupported(f"the interpreter cannot evaluate {op.name}: {error}.") from None
+        results = (outcome if isinstance(outcome, list) else [outcome]) if op.results else []
+        if monitor.is_in_doubt:
+            monitor.is_lost |= not results
+            results = [unbounded(one) if isinstance(one, Tensor) else one for one in results]
+        monitor.operation, monitor.is_in_doubt = outer
+        self.values.update(zip(op.results, results, strict=True))
+        return outcome

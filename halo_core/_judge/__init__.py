@@ -1,0 +1,1 @@
+"""The judge: right, wrong or "cannot tell". Nothing else compares numbers."""

@@ -1,0 +1,58 @@
+"""Finding inputs that a call overwrote, which `bench` would then time other data on."""
+
+import filecmp
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from halo_core._build.programs import Build
+from halo_core._cache.leases import Leases
+from halo_core._cache.store import make_key
+from halo_core._values.programs import RawValue
+
+
+def overwritten(built: Build, echoed: Mapping[int, Path], leases: Leases) -> Iterator[int]:
+    """Yield each input that the call changed, and that its function does not declare an output."""
+    inputs = built.runnable().inputs
+    changed = [position for position, path in echoed.items() if not _holds(path, inputs[position])]
+    declared = _outputs(built, leases) if changed else []
+    return (position for position in changed if position not in declared)
+
+
+def _holds(path: Path, value: RawValue) -> bool:
+    if value.data:
+        return filecmp.cmp(path, value.data.path, shallow=False)
+    with path.open("rb") as file:
+        return not any(chunk.strip(b"\0") for chunk in iter(lambda: file.read(1 << 20), b""))
+
+
+def _outputs(built: Build, leases: Leases) -> list[int]:
+    """Return the arguments that the function declares as storage for results, or as consumed."""
+    (compiler, workload), program = built.whole(), built.runnable()
+    name, recipe = program.function or "", workload.recipes[-1]
+    if recipe.is_compiled:
+        declaration = built.modules[-1].interface.exports[name].declaration
+        parts = dict(enumerate(declaration.split("%input")[1:]))
+        # torch's front end keeps no declaration, so any of its inputs may be mutable.
+        return [
+            n
+            for n in range(len(program.inputs))
+            if "iree.abi.output" in parts.get(n, "iree.abi.output")
+        ]
+
+    def find(_: Path) -> dict[str, list[int]]:
+        from halo_core import _ir
+        from halo_core._judge.interpreting import generic_ir
+
+        module = _ir.read(generic_ir(compiler, recipe, "abi")).op
+        function = module.symbols.get(f"{name}$async") or module.symbols[name]
+        written = {
+            value
+            for op in function.walk()
+            if op.name in ("hal.tensor.alias", "hal.tensor.transients")
+            or "consume" in op.attributes
+            for value in op.operands
+        }
+        return {"outputs": [n for n, v in enumerate(function.body.arguments) if v in written]}
+
+    key = make_key("probe", "outputs", built.modules[-1].binary.digest, name)
+    return list(leases.facts(key, find)["outputs"])
