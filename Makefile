@@ -17,7 +17,7 @@ demo: $(VENV)/.halo
 QUICK := checks corpus_reports driver released_surface seeded sequential
 
 quick: $(VENV)/.export
-	$(MAKE) --no-print-directory lint & $(BIN)/pytest -q $(QUICK:%=tests/test_%.py) && wait $$!
+	$(MAKE) --no-print-directory lint & $(BIN)/pytest -q $(wildcard $(QUICK:%=tests/*/test_%.py) $(QUICK:%=tests/test_%.py)) && wait $$!
 
 test: $(VENV)/.test
 	$(BIN)/pytest -q -n auto --dist loadgroup

@@ -69,11 +69,11 @@ def _read(data: bytes, name: str) -> tuple[str, list[list[str]]]:
 
 
 def _row(record: JobRecord) -> dict[str, object]:
-    machine, checks = record.machine, record.checks
+    machine = record.machine
     row: dict[str, object] = {key: getattr(record, key) for key in _KEYS}
     row |= {
         "stage": record.stage,
-        "verified": _verification(checks or ()),
+        "verified": _verification(record),
         "error against limit": figures.error(record),
         "corpus": record.corpus,
         "time": record.time,

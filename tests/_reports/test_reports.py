@@ -214,7 +214,7 @@ def test_a_plain_check_imports_nothing_for_reports():
 
 
 def test_format_1_stays_readable():
-    shutil.copytree(Path(__file__).parent / "samples" / "format1", "old")
+    shutil.copytree(Path(__file__).parents[1] / "samples" / "format1", "old")
     files = ["old/run.jsonl", "old/comparison.jsonl", "--history=old/history"]
     run = report(*files, "--html=r.html", "--junit=r.xml", "--csv=r.csv", "--markdown=-")
     assert "warning" not in run.err

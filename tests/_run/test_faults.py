@@ -17,7 +17,7 @@ from support import DOUBLE, RIGHT, SCALED, build_folder, halo, plugin, start, wr
 import halo_core
 from halo_core._cache.store import Store
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 # Holds halo's own process, and each of its children, to 600 MiB of data.
 CAPPED = ["sh", "-c", 'ulimit -d 614400; exec "$@"', "sh"]
 

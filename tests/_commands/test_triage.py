@@ -238,7 +238,7 @@ def test_a_failure_that_does_not_come_again_is_undecided():
 
 
 def test_the_nightly_jobs_in_the_docs_are_commands_that_halo_takes():
-    text = (Path(__file__).parents[1] / "docs/ci.md").read_text().replace("\\\n", "")
+    text = (Path(__file__).parents[2] / "docs/ci.md").read_text().replace("\\\n", "")
     lines = re.findall(r"halo triage (.*)", text)
     assert len(lines) == 2
     for line in lines:
