@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -11,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import forks
+import pytest
 
 from halo_core._iree import toolchains
 
@@ -162,3 +164,11 @@ def timer(milliseconds):
     """A script for `iree_benchmark_module` that reports a fixed time."""
     row = {"run_type": "iteration", "real_time": milliseconds, "time_unit": "ms"}
     return f"echo '{json.dumps({'benchmarks': [row]})}'; exit 0"
+
+
+def needs(program, package):
+    """Return a program's path, or skip. With HALO_TEST_ALL, as in CI, a missing one fails."""
+    if found := shutil.which(program):
+        return found
+    end = pytest.fail if os.environ.get("HALO_TEST_ALL") else pytest.skip
+    return end(f"{program} is missing: install the package {package}.")

@@ -11,7 +11,7 @@ import pytest
 from halo_core import Generated, list_cases, testing
 from halo_core._build import tensors as _tensors
 from halo_core._cache.leases import Leases
-from halo_core._run import judge as _judge
+from halo_core._judge import checks
 from halo_core._run.session import Session
 from halo_core._system.progress import Observer
 from halo_core._values.options import Options
@@ -33,17 +33,21 @@ def judged(name):
     case = attrs.evolve(
         case,
         expected=[case.expected[number] for number in kept],
-        checks=[_judge.checks_for(case, number) for number in kept],
+        checks=[checks.checks_for(case, number) for number in kept],
     )
     with Session(Options(), Observer()) as session, Leases(session.cache, name) as leases:
-        values = [_judge.read_reference(_tensors.prepare(leases, v)).values for v in case.expected]
-        references = [_judge.Reference(array, array.shape) for array in values]
+        values = [checks.read_target(_tensors.prepare(leases, v)).values for v in case.expected]
+        references = [checks.Target(array, array.shape) for array in values]
 
         def failing(samples):
             results = [
                 s.astype(v.dtype).reshape(v.shape) for s, v in zip(samples, values, strict=True)
             ]
-            return set(_judge.judge(case, results, references, session.registry.checks).failures)
+            known, sides = (
+                session.registry.checks,
+                zip(results, references, case.checks, strict=True),
+            )
+            return {n for n, each in enumerate(sides) if checks.check(n, *each, known).failures}
 
         yield [array.ravel() for array in values], failing
 

@@ -3,6 +3,9 @@
 import functools
 import json
 import os
+import shutil
+import sys
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
@@ -10,7 +13,7 @@ from typing import Any, cast
 from msgspec import Struct, convert, structs
 
 from halo_core._build.files import fetch, local_in
-from halo_core._cache.leases import Leases
+from halo_core._cache.leases import Leases, core_digest
 from halo_core._cache.store import Entry, Store, fingerprint, make_key
 from halo_core._iree import compiler, cpus, modules, parameters, runtime, signatures, toolchains
 from halo_core._iree import flags as iree_flags
@@ -28,6 +31,8 @@ from halo_core._values.toolchain import Toolchain
 Command = Callable[[Toolchain, str, Sequence[str]], list[str]]
 Work = Callable[[Supervisor, Toolchain, Sequence[str], Path], Mapping[str, Any]]
 
+_PRINTING = threading.Lock()
+
 
 class Recipe(Struct, frozen=True):
     """One compile, free of the names and places that its inputs have on this machine."""
@@ -36,6 +41,7 @@ class Recipe(Struct, frozen=True):
     flags: Sequence[str]
     files: Mapping[str, LocalFile]  # By the name that the compiler sees, the source included.
     tools: Sequence[str] = ()  # The digests of what the flags have the compiler run.
+    printing: Sequence[str] = ()  # Flags that ask for IR dumps and the like, and change no module.
 
     @property
     def is_compiled(self) -> bool:
@@ -92,10 +98,12 @@ def recipe(
             flag, add_tool if iree_flags.runs_a_tool(flag) else add_path
         )
 
-    staged_flags = list(map(staged, flags))
+    staged_flags = [staged(flag) for flag in flags if not iree_flags.prints(flag)]
     if spec:
         staged_flags.append(f"{iree_flags.TUNING_SPEC}={add(spec)}")
-    return Recipe(name, staged_flags, files, tools)
+    return Recipe(
+        name, staged_flags, files, tools, [*map(staged, filter(iree_flags.prints, flags))]
+    )
 
 
 def toolchain_digest(store: Store, toolchain: Toolchain) -> str:
@@ -121,7 +129,7 @@ class Compiler:
     def spelled(self, flags: Sequence[str]) -> list[str]:
         """Return the flags as this compiler takes them, with a warning for each change."""
         known = self._leases.facts(
-            make_key("probe", "compiler options", self.digest),
+            ["compiler options", self.digest],
             lambda _: {"options": compiler.options(self._supervisor, self._toolchain)},
         )["options"]
         spelled = [iree_flags.translate(flag, known) for flag in flags]
@@ -148,9 +156,21 @@ class Compiler:
             counts.get("transient_memory"),
         )
 
+    def show_printing(self, recipe: Recipe) -> None:
+        """Compile past the cache with the flags that print, and pass that on to standard error."""
+        folder, flags = self._leases.scratch(), self.spelled([*recipe.flags, *recipe.printing])
+        for name, local in recipe.files.items():
+            compiler.stage(local.path, folder / name)
+        argv = compiler.printing_command(self._toolchain, recipe.source, flags)
+        try:
+            self._supervisor.run(argv, folder, "iree-compile")
+        finally:
+            with _PRINTING, (folder / compiler.PRINTED).open(errors="replace") as printed:
+                shutil.copyfileobj(printed, sys.stderr)
+
     def binary(self, recipe: Recipe) -> LocalFile:
         """Compile a module of halo's own, which no record shows."""
-        entry = self.ensure(recipe, compiler.command, compiler.compile_in)
+        entry = self.ensure(recipe, compiler.command, compiler.compile_in, kind="wrapper")
         return local_in(entry, compiler.BINARY, "module")
 
     def front_end(self, recipe: Recipe) -> str | None:
@@ -162,7 +182,7 @@ class Compiler:
             staged.unlink()
             return {"dialect": signatures.front_end(text)}
 
-        key = make_key("probe", "front end", recipe.files[recipe.source].digest)
+        key = ["front end", recipe.files[recipe.source].digest]
         return cast(str | None, self._leases.facts(key, find)["dialect"])
 
     def _given(self, binary: LocalFile) -> Compiled:
@@ -177,7 +197,7 @@ class Compiler:
         def read(_: Path) -> Mapping[str, Any]:
             return to_dict(modules.interface(self._supervisor, self._toolchain, binary.path))
 
-        key = make_key("probe", "exports", binary.digest)
+        key = ["exports", binary.digest]
         return convert(self._leases.facts(key, read), modules.Interface)
 
     def ir(self, recipe: Recipe, phase: str) -> str:
@@ -199,7 +219,12 @@ class Compiler:
         return self.ensure(recipe, dispatches.assembly_command, dispatches.resources_in).facts
 
     def ensure(
-        self, recipe: Recipe, command: Command, work: Work, step: str | None = None
+        self,
+        recipe: Recipe,
+        command: Command,
+        work: Work,
+        step: str | None = None,
+        kind: str = "compile",
     ) -> Entry:
         """Return what `work` leaves in a folder that holds the recipe's files."""
         if recipe.is_compiled:
@@ -208,12 +233,13 @@ class Compiler:
         leases, flags = self._leases, self.spelled(recipe.flags)
         argv = command(self._toolchain, recipe.source, flags)
         key = make_key(
-            "compile",
+            kind,
             self.digest,
             structs.replace(recipe, flags=argv[1:]).content,
             self.target_cpu(cpus.HOST) if any(map(iree_flags.targets_host, flags)) else None,
             compiler.environment(),
             os.urandom(16).hex() if any(map(iree_flags.writes_files, flags)) else None,
+            *([] if work in (compiler.compile_in, compiler.invoke_in) else [core_digest()]),
         )
 
         store, note = leases.cache.store, make_key("digest-of-failure", key)
@@ -285,13 +311,11 @@ class Compiler:
 
         weights = {scope: [(f.digest, f.path.suffix) for f in fs] for scope, fs in files.items()}
         if weights:
-            self._leases.facts(make_key("probe", [s.digest for s in sources], weights), check)
+            self._leases.facts([[s.digest for s in sources], weights], check)
 
     def runtime_options(self, tool: str) -> Sequence[str]:
         options: Sequence[str] = self._leases.facts(
-            make_key(
-                "probe", "options", self._leases.cache.store.digest(self._toolchain.tool(tool))
-            ),
+            ["options", self._leases.cache.store.digest(self._toolchain.tool(tool))],
             lambda _: {"options": runtime.options(self._supervisor, self._toolchain, tool)},
         )["options"]
         return options
@@ -321,7 +345,7 @@ class Compiler:
             return {"host": cpus.describe(self._supervisor, self._toolchain, flags, folder)}
 
         name = "host" if flags == cpus.HOST else flags
-        key = make_key("probe", name, self.digest, machine.cpu_identity())
+        key = [name, self.digest, machine.cpu_identity()]
         return str(self._leases.facts(key, describe)["host"])
 
 

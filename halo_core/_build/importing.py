@@ -77,7 +77,7 @@ def companions(job: Job, leases: Leases) -> list[Artifact]:
         except UsageError as error:
             raise UsageError(f"{model.name}: {error}") from None
 
-    key = make_key("probe", "companions", model.digest, code_key(function), job.importer.version)
+    key = ["companions", model.digest, code_key(function), job.importer.version]
     return [_beside(source, name, model) for name in leases.facts(key, find)["names"]]
 
 

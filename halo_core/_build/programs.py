@@ -227,6 +227,8 @@ def _is_zeros(value: RawValue) -> bool:
 
 
 def _compile(compiler: Compiler, recipe: Recipe) -> Compiled:
+    if recipe.printing:
+        compiler.show_printing(recipe)
     compiled = compiler.compile(recipe)
     compiler.warn_if_spec_is_idle(recipe, compiled)
     return compiled

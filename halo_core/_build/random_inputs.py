@@ -67,6 +67,10 @@ def prepare(
     if type.nbytes > _LIMIT:
         raise UsageError(f"{type} takes {type.nbytes:,} bytes; the limit for random is 16 GiB.")
 
+    parts = type  # A complex number is a pair of floats.
+    if type.element.startswith("c"):
+        parts = TensorType((*type.shape, 2), f"f{int(type.element[2:]) // 2}")
+
     def write(folder: Path) -> None:
         import numpy as np
 
@@ -80,17 +84,17 @@ def prepare(
         # A bit generator's raw stream is the same on every NumPy; its distributions are not.
         stream = np.random.PCG64([seed, position])
         with (folder / "data.bin").open("wb") as file:
-            for start in range(0, type.size, _CHUNK):
-                bits = stream.random_raw(min(_CHUNK, type.size - start))
+            for start in range(0, parts.size, _CHUNK):
+                bits = stream.random_raw(min(_CHUNK, parts.size - start))
                 offsets = (bits >> 11) * 2.0**-53 * (high - low + type.is_integer)
                 # A float64 cannot hold each of the values of a 64-bit integer.
                 values = (
                     bits if is_whole else low + (np.floor(offsets) if type.is_integer else offsets)
                 )
-                file.write(packed(values.astype(type.dtype), type.element).tobytes())
+                file.write(packed(values.astype(parts.dtype), type.element).tobytes())
 
     key = make_key(
-        "tensor", "random", type, seed, position, *(["all"] if is_whole else [low, high])
+        "tensor", "random", parts, seed, position, *(["all"] if is_whole else [low, high])
     )
     entry = leases.ensure(key, write)
     return RawValue(type, local_in(entry, "data.bin", text.strip()))

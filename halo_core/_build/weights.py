@@ -73,7 +73,7 @@ def _declared(
             scopes.setdefault(scope, {})[key] = str(type)
         return {"scopes": scopes}
 
-    key = make_key("probe", "declared parameters", source.digest)
+    key = ["declared parameters", source.digest]
     scopes: Mapping[str, Mapping[str, str]] = leases.facts(key, read)["scopes"]
     return scopes
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 
-from halo_core._iree import targets
+from halo_core._iree import backends, targets
 from halo_core._values.devices import Device
 from halo_core._values.hooks import hookimpl
 
@@ -38,11 +38,6 @@ def halo_devices() -> Iterator[Device]:
         emulator=() if os.uname().machine in ("aarch64", "arm64") else qemu,
     )
     yield Device("vmvx", "local-task", tags={"vmvx"}, compile_flags=targets.VMVX)
-    yield from map(for_chip, (*_AMD, *_NVIDIA))
+    yield from map(backends.of("hip").device, _AMD)
+    yield from map(backends.of("cuda").device, _NVIDIA)
     yield Device("vulkan", "vulkan", tags={"gpu", "vulkan"}, compile_flags=targets.VULKAN)
-
-
-def for_chip(chip: str) -> Device:
-    """Return the device for a GPU's chip, such as `gfx1150` or `sm87`."""
-    driver, flags = ("cuda", targets.cuda) if chip.startswith("sm") else ("hip", targets.hip)
-    return Device(f"{driver}-{chip}", driver, tags={"gpu", driver, chip}, compile_flags=flags(chip))

@@ -1,15 +1,16 @@
 """The cache as a run uses it, and the leases that one job holds on its entries."""
 
 import contextlib
+import functools
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
-from halo_core._cache.store import Build, Check, Entry, Store
+from halo_core._cache.store import Build, Check, Entry, Store, fingerprint, make_key
 from halo_core._cache.urls import Network, parse_mirror
 from halo_core._system.folders import cache_folder
 from halo_core._system.process import Supervisor
@@ -74,6 +75,14 @@ class Cache(contextlib.AbstractContextManager["Cache"]):
         self.workers.close()
 
 
+@functools.cache
+def core_digest() -> str:
+    """Return what tells this halo's code from any other, for entries in a format of its own."""
+    layers = (entry.path for entry in os.scandir(Path(__file__).parents[1]) if entry.is_dir())
+    files = (file for layer in layers for file in os.scandir(layer) if file.name.endswith(".py"))
+    return fingerprint(sorted((f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in files))
+
+
 def second_cache_location(options: Options) -> str | None:
     location = (options.second_cache or os.environ.get("HALO_SECOND_CACHE", "")).strip()
     if not location or "://" in location:
@@ -132,9 +141,9 @@ class Leases(contextlib.ExitStack):
             elif step and is_new:
                 self.log.step(step, 0.0 if cached else time.monotonic() - start, cached, **notes)
 
-    def facts(self, key: str, find: Build) -> Mapping[str, Any]:
-        """Return an entry's facts, where its files are not needed."""
-        with self.cache.store.ensure(key, find) as entry:
+    def facts(self, question: Sequence[object], find: Build) -> Mapping[str, Any]:
+        """Return `find`'s answer to a question. Each halo has its own, as formats differ."""
+        with self.cache.store.ensure(make_key("probe", core_digest(), question), find) as entry:
             return entry.facts
 
     def scratch(self) -> Path:

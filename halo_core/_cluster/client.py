@@ -132,16 +132,16 @@ class Cluster:
         """Those at the start, so that the same choice always gives the same place."""
         return list(self._roster.offers.values())
 
-    def place(self, choice: str, *, runs: bool, sku: str | None) -> Place:
+    def place(self, asked: hardware.Choice) -> Place:
         """Return a device's place. One SKU serves it for the whole run, so that times compare.
 
-        `sku` is a case's own: it is preferred and, as on one machine, taken for granted.
+        A case's own SKU is preferred and, as on one machine, taken for granted.
         """
-        choice, devices = choice.strip(), self._terms.devices
-        here = hardware.resolve(choice, devices, _no_cards, runs=False, sku=self._sku or sku)
-        if choice not in hardware.choices(devices):
+        devices, sku = self._terms.devices, asked.sku
+        (choice, card), here = asked.parts(devices), hardware.resolve(asked, devices, _no_cards)
+        if card:
             raise UsageError(f"on a cluster, workers pick the card: {choice} cannot have a number.")
-        if not runs and not here.problem:
+        if not asked.runs and not here.problem:
             return here
         every = [place for offer in self._offers for place in offer.places[choice]]
         by_pool = {(p.device.name, p.card.sku): p for p in every if p.card}
@@ -153,7 +153,7 @@ class Cluster:
         pool = max(fitting, key=lambda pool: (pool[1] == sku, slots[pool]))
         if others := [other[1] for other in fitting if other != pool and pool[1] != sku]:
             self._warn(f"{choice} runs on {pool[1]}; --sku picks {' or '.join(others)} instead.")
-        place = hardware.placed(devices[pool[0]], by_pool[pool].card, self._sku or sku)
+        place = hardware.placed(devices[pool[0]], by_pool[pool].card, sku)
         self._pools[place] = pool
         return place
 

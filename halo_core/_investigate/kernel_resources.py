@@ -1,6 +1,7 @@
 """What two compiles show without running either."""
 
 from halo_core._investigate.matching import match
+from halo_core._iree import backends
 from halo_core._iree.dispatches import Dispatch
 from halo_core._run.trials import Trial
 from halo_core._values.records import KernelChange
@@ -8,7 +9,7 @@ from halo_core._values.records import KernelChange
 
 def kernels(base: Trial, head: Trial) -> list[KernelChange]:
     """Return each AMD kernel's resources on both sides; those that grew most come first."""
-    if head.job.place.device.driver not in ("hip", "amdgpu"):
+    if not backends.of(head.job.place.device.driver).has_kernel_resources:
         return []
     sides = [_resources(trial) for trial in (base, head)]
     ours, theirs = ([dispatch for dispatch, _ in side] for side in sides)

@@ -11,7 +11,7 @@ import attrs
 
 from halo_core._build.files import fetch
 from halo_core._cache.leases import Leases
-from halo_core._iree import compiler, tuning
+from halo_core._iree import backends, compiler
 from halo_core._iree import flags as iree_flags
 from halo_core._plan import targets
 from halo_core._plan.registry import Registry
@@ -103,7 +103,14 @@ def default(job: Job, leases: Leases, registry: Registry) -> Space:
         if own or not re.fullmatch(r"O\d", variant.name):  # The device's table picks the levels.
             offered += [[(*variant.flags, flag)] for flag in own] or [[variant.flags]]
     known = compiler.options(leases.cache.supervisor, job.toolchain)
-    built_in = [list(map(tuple, axis)) for axis in tuning.axes(device, known)]
+
+    def is_known(flag: str) -> bool:
+        spelled = iree_flags.translate(flag, known)
+        return spelled is not None and iree_flags.option(spelled) in known
+
+    table = backends.of(device.driver).tuning_axes
+    every = ([tuple(f"--iree-{word}" for word in text.split()) for text in axis] for axis in table)
+    built_in = [[choice for choice in axis if all(map(is_known, choice))] for axis in every]
     return _joined([*offered, *built_in])
 
 

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from msgspec import structs
-from packaging.version import Version
 
 from halo_core._build.compiling import toolchain_digest
 from halo_core._cache.store import fingerprint
@@ -44,7 +43,8 @@ def triage(
     behind: dict[str, str] = {}
     if good is None:
         good, behind = _last(session, selection)
-        bad = max(good, bad, key=Version) if is_release(good) and is_release(bad) else bad
+        if is_release(good) and is_release(bad) and candidates.is_before(bad, good):
+            bad = good
         if not (is_new := _whole(good) != _whole(bad)) and not behind:
             return ended(Findings(good=bad, bad=bad), None)
     good = _name(session, good)

@@ -3,17 +3,18 @@
 import re
 import shutil
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 import attrs
 
+from halo_core._iree import backends
 from halo_core._system.process import Finished, Supervisor
 from halo_core._values.devices import Card, Device
 from halo_core._values.errors import Unavailable
 from halo_core._values.toolchain import Toolchain
 
 UNNAMED = "unnamed"
-NVIDIA_SMI = ("nvidia-smi", "--query-gpu=uuid,compute_cap,driver_version", "--format=csv,noheader")
 
 _BRANDS = {"amd", "instinct", "radeon", "nvidia", "geforce", "tesla", "oam"}
 # What a driver calls a card that it has no name for.
@@ -78,30 +79,38 @@ def _card(block: str) -> Card:
     uri, name, *_ = [*block.splitlines(), ""]
     uri, name = uri.strip(), name.lstrip("#").strip()
     fields = dict(re.findall(r"^(?:- )?([\w-]+): (.+?)\s*$", block, re.M))
-    chip = fields.get("gpu-arch-name", "").partition(":")[0] or None
-    if uri.startswith("cuda") and "gpu-compute-capability" in fields:
-        chip = "sm" + fields["gpu-compute-capability"].replace(".", "")
+    chip = backends.of(uri.partition(":")[0]).listed_chip(fields)
     drivers = ("driver_info", "amdhip64_dylib_path", "driver-max-cuda-version")
     driver = next((fields[key] for key in drivers if key in fields), None)
     found, alias = sku(name, chip), _spelled(name)
     return Card(uri, name, found, chip, driver, alias if alias not in ("", found) else None)
 
 
-def probe(supervisor: Supervisor, toolchain: Toolchain, driver: str) -> list[Card]:
+def listing_flags(device: Device) -> list[str]:
+    """Return the flags with which `iree-run-module` lists the cards of a device's driver."""
+    loading = backends.of(device.driver).loading_flags(device.run_flags)
+    return [*loading, f"--dump_devices={device.driver}"]
+
+
+def probe(
+    supervisor: Supervisor, toolchain: Toolchain, driver: str, flags: Sequence[str]
+) -> list[Card]:
     """Return the cards that one driver sees, of which there is at least one."""
-    done = supervisor.run([toolchain.tool("iree-run-module"), f"--dump_devices={driver}"])
-    has_smi = driver == "cuda" and shutil.which(NVIDIA_SMI[0])
-    return listed(driver, done, supervisor.run(NVIDIA_SMI).stdout if has_smi else "")
+    done = supervisor.run([toolchain.tool("iree-run-module"), *flags])
+    vendors = backends.of(driver).vendor_listing
+    more = supervisor.run(vendors).stdout if vendors and shutil.which(vendors[0]) else ""
+    return listed(driver, done, more)
 
 
-def listed(driver: str, done: Finished, nvidia_smi: str, where: str = "") -> list[Card]:
-    """Return the cards in a `--dump_devices`, with what `NVIDIA_SMI` printed added."""
-    cards, title = parse(done.stdout), driver.upper() if driver in ("hip", "cuda") else driver
-    if done.status and driver == "hip":  # It failed on the last one.
+def listed(driver: str, done: Finished, vendor_listing: str, where: str = "") -> list[Card]:
+    """Return the cards in a `--dump_devices`, with what the vendor's own tool printed added."""
+    backend = backends.of(driver)
+    cards, title = parse(done.stdout), backend.title
+    if done.status and not backend.has_portable_code:  # It failed before the last one's chip.
         cards = [card for card in cards if card.chip]
     if not cards:
         raise Unavailable(f"no {title} device found{where} ({_why_none(done, title)}).")
-    return _with_nvidia_smi(nvidia_smi, cards)
+    return _with_nvidia_smi(vendor_listing, cards)
 
 
 def cpu(device: Device, name: str, cores: int) -> Card:

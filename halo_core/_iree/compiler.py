@@ -17,7 +17,7 @@ from halo_core._values.programs import LocalFile
 from halo_core._values.toolchain import Toolchain
 
 BINARY = "module.vmfb"
-IR = "phase.mlir"
+IR, PRINTED = "phase.mlir", "printed.txt"
 _MOST_READ = 64 << 20
 _STATISTICS = "statistics.json"
 _BRIEF = ("--mlir-elide-elementsattrs-if-larger=8", "--mlir-elide-resource-strings-if-larger=8")
@@ -92,6 +92,12 @@ def stage(source: Path, target: Path) -> None:
 def command(toolchain: Toolchain, source: str, flags: Sequence[str]) -> list[str]:
     tool = str(toolchain.tool("iree-compile"))
     return [tool, source, *flags, *iree_flags.statistics(_STATISTICS), "-o", BINARY]
+
+
+def printing_command(toolchain: Toolchain, source: str, flags: Sequence[str]) -> list[str]:
+    """Return a compile that is run for what it prints. Beside the statistics, that would crash."""
+    tool = str(toolchain.tool("iree-compile"))
+    return ["/bin/sh", "-c", f'exec "$@" 2>{PRINTED}', "sh", tool, source, *flags, "-o", os.devnull]
 
 
 def compile_in(

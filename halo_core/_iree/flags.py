@@ -41,6 +41,10 @@ _WRITES = re.compile(
     r"|iree-parameter-(export|splat)|iree-opt-(export|splat)-parameters"
     r"|mlir-print-ir-tree-dir|mlir-pass-pipeline-crash-reproducer)"
 )
+_PRINTS = re.compile(
+    r"--(mlir-(print-(?!op-on-diag|stacktrace).*|elide-.*|pretty-debuginfo|timing.*|output-format"
+    r"|pass-statistics.*)|dump-pass-pipeline|print-(after|before|changed).*|time-passes)"
+)
 _RUNS_A_TOOL = re.compile(r"--.*(-executables-with|-linker-path|-ptxas-from)")
 _TAKES_A_PATH = re.compile(r"--.*(path|paths|file|file-?name|library|spec|dir|s-from|objects?)")
 
@@ -124,6 +128,11 @@ def names_cpu(flag: str) -> bool:
 def writes_files(flag: str) -> bool:
     """Tell whether the flag asks for side output, which a cached compile would not write."""
     return _WRITES.fullmatch(option(flag)) is not None
+
+
+def prints(flag: str) -> bool:
+    """Tell whether the flag only has the compiler tell of its work, as in IR dumps and timings."""
+    return _PRINTS.fullmatch(option(flag)) is not None
 
 
 def runs_a_tool(flag: str) -> bool:

@@ -23,6 +23,11 @@ def is_nightly(text: str) -> bool:
     return toolchains.is_release(text) and "rc" in text
 
 
+def night(version: str) -> str:
+    """Return the date in a nightly's version, as YYYYMMDD. A release's has none."""
+    return version.partition("rc")[2]
+
+
 def installer_options(cache: Cache, requirements: Sequence[str] = ()) -> list[str]:
     """Return where pip or uv is to look besides its index: IREE's page only for a nightly."""
     options, is_wanted = [], any(is_nightly(each.partition("==")[2]) for each in requirements)
@@ -46,7 +51,7 @@ def published(leases: Leases) -> list[str]:
         raise Unavailable(
             f"{redact(' and '.join(places))} has no nightly of IREE for this Python and platform."
         )
-    return list(map(str, whole))
+    return sorted(map(str, whole), key=night)
 
 
 def _url(place: str) -> str:

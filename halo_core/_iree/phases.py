@@ -16,7 +16,7 @@ IR = "generic.mlir"
 INTERPRETED = ("input", "abi", "preprocessing", "global-optimization", "dispatch-creation", "flow")
 BEFORE_CODEGEN = (*INTERPRETED, "stream", "executable-sources")
 FROM_CODEGEN = ("executable-configurations", "executable-targets", "hal", "vm")
-_GENERIC = ("--mlir-print-op-generic", "--mlir-print-local-scope")
+GENERIC = ("--mlir-print-op-generic", "--mlir-print-local-scope")
 SOURCES = "sources"
 ONE_EXECUTABLE = "--compile-mode=hal-executable"
 
@@ -26,7 +26,7 @@ def generic_command(
 ) -> list[str]:
     """Return the command that prints a phase's whole IR in generic form, with no aliases."""
     tool = str(toolchain.tool("iree-compile"))
-    return [tool, source, *flags, *_GENERIC, f"--compile-to={phase}", "-o", IR]
+    return [tool, source, *flags, *GENERIC, f"--compile-to={phase}", "-o", IR]
 
 
 def generic_in(
@@ -40,9 +40,9 @@ def generic_in(
     printer = toolchain.tool("iree-compile").with_name("iree-opt")
     if not (any(map(runs_a_tool, argv)) and printer.exists()):
         return compiler.invoke_in(supervisor, toolchain, argv, folder)
-    compiler.invoke(supervisor, [word for word in argv if word not in _GENERIC], folder)
+    compiler.invoke(supervisor, [word for word in argv if word not in GENERIC], folder)
     usual = (folder / IR).rename(folder / "usual.mlir")
-    compiler.invoke(supervisor, [str(printer), usual.name, *_GENERIC, "-o", IR], folder)
+    compiler.invoke(supervisor, [str(printer), usual.name, *GENERIC, "-o", IR], folder)
     # It leaves out the resources, which end the file in either form.
     _, start, resources = usual.read_bytes().partition(b"\n{-#\n")
     with (folder / IR).open("ab") as generic:

@@ -49,7 +49,7 @@ def published(leases: Leases) -> list[str]:
 def nights(leases: Leases) -> list[str]:
     """Return the nightlies, oldest first. Offline, those in the cache."""
     if leases.cache.network.offline:
-        return list(filter(nightlies.is_nightly, cached(leases.cache.store)))
+        return sorted(filter(nightlies.is_nightly, cached(leases.cache.store)), key=nightlies.night)
     return nightlies.published(leases)
 
 

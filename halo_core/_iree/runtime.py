@@ -13,7 +13,7 @@ from halo_core._iree import flags as iree_flags
 from halo_core._iree import modules
 from halo_core._system.files import refuse_cut_files
 from halo_core._system.process import Finished, Supervisor
-from halo_core._values.errors import Failure, Unavailable, UsageError, nearest
+from halo_core._values.errors import Exhausted, Failure, Unavailable, UsageError, nearest
 from halo_core._values.programs import Program, RawValue
 from halo_core._values.tensor_types import TensorType
 from halo_core._values.toolchain import Toolchain
@@ -45,6 +45,7 @@ _NO_DEVICE = (
     r"creating (driver for device|device|default device)|INCOMPATIBLE; HAL dev"
     r"|Could not open '/lib|version `GLIBC"  # From an emulator, and from an old system's loader.
 )
+_NO_MEMORY = r"hipErrorOutOfMemory|(CUDA|VK)_ERROR_OUT_OF_\w*MEMORY|HSA_STATUS_ERROR_OUT_OF_RES"
 _DISK = r"(failed|unable) to open file"
 _MILLISECONDS = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "s": 1e3}
 
@@ -115,11 +116,18 @@ def check_flags(flags: Sequence[str], known: Collection[str], tool: str) -> None
             raise UsageError(f"{tool} has no flag {name}.{nearest(name, known)}")
 
 
+def refuse_if_out_of_memory(log: str) -> None:
+    """Raise if a card could not hold the job, which says nothing about IREE."""
+    if re.search(_NO_MEMORY, log):
+        raise Exhausted(f"the card is out of memory; another program may be using it.\n{log}")
+
+
 def _raise_for(done: Finished, tool: str, detail: str = "") -> None:
     if not done.status and not detail:
         return
     log = re.sub(r"\x1b\[\d+m", "", f"{detail}\n{done.stderr}").strip()
     log = re.sub(r"^\s*\S+\.[ch]c?:\d+: ", "", log, flags=re.M)
+    refuse_if_out_of_memory(log)
     if re.search(_OTHER_RELEASE, log):
         raise modules.unloadable("the module", log)
     if re.search(_MISFIT, log):

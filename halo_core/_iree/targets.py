@@ -1,5 +1,6 @@
 """The flags that aim the compiler at each kind of hardware."""
 
+import re
 from collections.abc import Sequence
 
 CPU = (
@@ -27,14 +28,6 @@ func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
 """
 
 
-def hip(chip: str) -> tuple[str, ...]:
-    return "--iree-hal-target-device=hip", f"--iree-rocm-target={chip}"
-
-
-def cuda(chip: str) -> tuple[str, ...]:
-    return "--iree-hal-target-device=cuda", f"--iree-cuda-target=sm_{chip.removeprefix('sm')}"
-
-
 def opt_level(level: str) -> str:
     return f"--iree-opt-level={level}"
 
@@ -43,3 +36,8 @@ def architecture(flags: Sequence[str]) -> str | None:
     """Return the architecture of the CPU that the flags name, as `uname -m` spells it."""
     triples = [flag.partition("=")[2] for flag in flags if "llvmcpu-target-triple=" in flag]
     return triples[-1].partition("-")[0].replace("arm64", "aarch64") if triples else None
+
+
+def is_vmvx(flags: Sequence[str]) -> bool:
+    """Tell whether the flags choose VMVX, which runs on a CPU and shares no code with LLVM's."""
+    return any(re.fullmatch(r"--?iree-hal-.*backends=vmvx(-inline)?", flag) for flag in flags)

@@ -84,6 +84,13 @@ def _in_packages(roots: list[Path]) -> Toolchain | None:
     return Toolchain(version, compiler / _COMPILER, runtime / _RUNTIME)
 
 
+def promoted_from(toolchain: Toolchain) -> str | None:
+    """Return the nightly that a release was before it was promoted, if its wheel says."""
+    file = toolchain.tool("iree-compile").parents[1] / "version.py"
+    found = re.search(r'VERSION = "([\d.]+rc\d+)"', file.read_text() if file.exists() else "")
+    return found and found[1]
+
+
 def search_path(toolchain: Toolchain) -> str:
     """Return the folders that hold its tools, joined as in PATH."""
     return os.pathsep.join(dict.fromkeys(str(toolchain.tool(name).parent) for name in _TOOLS))

@@ -86,7 +86,8 @@ def excess_width(expected: Expected) -> str | None:
 def harmed(values: Array) -> Array:
     """Return the values with a fault that any limits worth having refuse."""
     with np.errstate(all="ignore"):
-        return np.asarray(values * HARMED).astype(values.dtype)
+        scaled = np.asarray(values * HARMED)
+        return (np.trunc(scaled) if values.dtype.kind == "b" else scaled).astype(values.dtype)
 
 
 def around(values: Array, expected: Expected, slack: float = 0.0) -> Expected:

@@ -10,6 +10,8 @@ from halo_core._values.records import CheckRow
 if TYPE_CHECKING:
     from halo_core._judge.comparator import Judgement
 
+DISPATCHES = "dispatches"  # The name of their row.
+
 
 class Doubt(Struct, frozen=True):
     """Why the judge cannot tell, and what would settle it.
@@ -33,16 +35,22 @@ class Findings(Struct, kw_only=True):
     # For each result that failed, a function that returns the `Expected` which shows that.
     evidence: dict[int, Callable[[], Any]] = field(default_factory=dict)
 
+    @property
+    def is_deep(self) -> bool:
+        """Whether dispatches were judged, besides the results."""
+        return any(row.name == DISPATCHES for row in self.rows)
+
     def add(self, number: int, name: str, found: "Judgement", against: str) -> None:
         """Note the comparator's answer on a result."""
-        error, limit, passed = found.error, found.limit, found.answer != "wrong"
+        if doubt := found.doubt:
+            self.doubt(f"output {number} cannot be judged: {doubt.reason}.", doubt.kind)
+            return
+        error, limit, passed = found.error, found.limit, found.answer == "right"
         self.rows.append(
             CheckRow(output=number, name=name, error=error, limit=limit, passed=passed)
         )
         if not passed:
             self.failures.append(f"output {number} differs from {against}: {found.sentence}.")
-        elif doubt := found.doubt:
-            self.doubt(f"output {number} cannot be judged: {doubt.reason}.", doubt.kind)
 
     def doubt(self, reason: str, kind: Literal["wide", "open", "void"] = "open") -> None:
         self.doubts.append(Doubt(reason, kind))

@@ -79,6 +79,8 @@ def _others(first: Ranges, types: Mapping[int, TensorType]) -> Iterator[Ranges]:
     yield from narrowed
     for start in [first, *narrowed[:1]] if floats else ():
         yield from ({**start, **dict.fromkeys(floats, ends)} for ends in _FLOATS)
+    for position in (n for n in free if types[n].element == "i1"):
+        yield from ({**first, position: (bit, bit)} for bit in (0, 1))
 
 
 def _flaws(built: Build, results: Sequence[Expected] | None) -> tuple[float, float]:

@@ -10,14 +10,13 @@ from halo_core import _interpreter, _ir
 from halo_core._build import tensors
 from halo_core._build.compiling import Compiler, Recipe
 from halo_core._build.programs import Build
-from halo_core._cache.leases import Leases
+from halo_core._cache.leases import Leases, core_digest
 from halo_core._cache.store import make_key
 from halo_core._interpreter import Expected, OverBudget, Undefined, Unsupported
 from halo_core._interpreter.monitor import monitor
 from halo_core._ir import dataflow
 from halo_core._iree import phases
 from halo_core._judge import made_up
-from halo_core._judge.policy import code_digest
 from halo_core._system.process import Supervisor
 from halo_core._values.errors import Failure, UsageError
 from halo_core._values.references import INTERPRETER
@@ -75,7 +74,7 @@ def interpret(
     if sum(file.path.stat().st_size for file in files) > _BYTES_PER_WORK * budget:
         raise over
     modules = [generic_ir(compiler, recipe, phase) for recipe in workload.recipes]
-    digests = [code_digest(), *map(leases.cache.store.digest, modules), workload.fingerprint]
+    digests = [core_digest(), *map(leases.cache.store.digest, modules), workload.fingerprint]
 
     def compute(folder: Path) -> dict[str, float]:
         for number, expected in enumerate(evaluate(built, leases, phase, budget=budget)):

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from halo_core._build.programs import Build
 from halo_core._cache.leases import Leases
-from halo_core._cache.store import make_key
 from halo_core._values.programs import RawValue
 
 
@@ -52,7 +51,13 @@ def _outputs(built: Build, leases: Leases) -> list[int]:
             or "consume" in op.attributes
             for value in op.operands
         }
-        return {"outputs": [n for n, v in enumerate(function.body.arguments) if v in written]}
+        found = [n for n, value in enumerate(function.body.arguments) if value in written]
+        if not compiler.front_end(recipe):  # The source itself may ask for a sort in place.
+            own = _ir.read(generic_ir(compiler, recipe, "input")).op.symbols[name]
+            sorts = (op for op in own.body.ops if op.name == "iree_linalg_ext.sort")
+            written = {value for op in sorts for value in op.operands}
+            found += [n for n, value in enumerate(own.body.arguments) if value in written]
+        return {"outputs": found}
 
-    key = make_key("probe", "outputs", built.modules[-1].binary.digest, name)
+    key = ["outputs", built.modules[-1].binary.digest, name]
     return list(leases.facts(key, find)["outputs"])

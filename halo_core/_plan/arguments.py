@@ -31,7 +31,7 @@ def unquoted(text: str) -> str:
 
 def device(text: str, known: Container[str]) -> str:
     """Return halo's name for a `--device` of IREE's, such as `local-task` or `hip://1`."""
-    if text in known or not (found := re.fullmatch(r"([\w-]+)(?:://(\d*))?", text.strip())):
+    if text in known or not (found := re.fullmatch(r"([\w-]+)(?:://([\w-]*))?", text.strip())):
         return text
     return _CPUS.get(found[1]) or found[1] + (f":{found[2]}" if found[2] else "")
 

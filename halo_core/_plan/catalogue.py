@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import attrs
 from msgspec import structs
 
+from halo_core._iree.targets import is_vmvx
 from halo_core._plan import expectations, goldens, targets
 from halo_core._plan.expectations import Expectations
 from halo_core._plan.registry import Plugin, Registry, Warn, discover
@@ -93,7 +94,7 @@ class Catalogue:
         needs = [] if place.problem else unmet(case, place.device)
         spec = options.tuning_spec
         # What is known of the CPU's back end says nothing of VMVX.
-        tags = place.device.tags - {"cpu"} if place.device.name == "vmvx" else place.device.tags
+        tags = place.device.tags - ({"cpu"} if is_vmvx(place.device.compile_flags) else set())
         for name in variants:
             skip = case.skip or (f"it needs a device {_with(needs)}." if needs else None)
             if name not in available and not place.problem:

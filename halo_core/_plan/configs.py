@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import attrs
 from msgspec import Meta, Struct
 
-from halo_core._iree import thresholds
+from halo_core._iree import backends, thresholds
 from halo_core._plan import arguments
 from halo_core._system.files import read_text
 from halo_core._values.artifacts import Tensor
@@ -23,7 +23,10 @@ STRING = r'"(?:[^"\\\n]|\\.)*"'
 
 # Tests fill the cores side by side, and a tiny module compiles to the same bytes with less work.
 _ONE_THREAD = "--mlir-disable-threading"
-_GPUS = {"hip": "hip", "rocm": "hip", "cuda": "cuda", "vulkan": "vulkan", "metal": "metal"}
+_KERNEL_TIME = (
+    "its golden time is not applied: on a GPU that is its kernels' time from rocprofv3, and halo "
+    "times the whole call."
+)
 
 
 class Config(Struct, forbid_unknown_fields=True):
@@ -89,16 +92,13 @@ def _place(config: Config, path: Path) -> dict[str, Any]:
     named = [flag[9:] for flag in config.iree_run_module_flags if flag.startswith("--device=")]
     if len(set(named)) > 1:
         raise UsageError(f"{path}: halo runs a test on one device, and this names several.")
-    compiling = " ".join(config.iree_compile_flags)
-    aimed = re.search(r"iree-hal-target-(?:device|backends)=([a-z]+)", compiling)
-    uri = named[0] if named else _GPUS.get(aimed[1] if aimed else "", "local-task")
-    name, colon, card = arguments.device(uri, ()).partition(":")
+    driver, chip = backends.aimed_at(config.iree_compile_flags)
+    name, colon, card = arguments.device(named[0] if named else driver, ()).partition(":")
     if name.startswith("cpu"):
         return {"device": name, "requires": {"cpu"}}
-    chips = re.findall(r"iree-(?:hip|rocm|cuda)-target(?:-chip)?=(gfx\w+|sm_\d+)", compiling)[-1:]
-    device = "-".join([name, *chips]).replace("_", "") + colon + card
-    # NVIDIA's code runs on later chips too; AMD's on its own alone.
-    return {"device": device, "requires": {name, *(chips if name == "hip" else ())}}
+    needed = None if backends.of(name).has_portable_code else chip
+    device = (f"{name}-{chip}" if chip else name) + colon + card
+    return {"device": device, "requires": set(filter(None, [name, needed]))}
 
 
 def _configured(
@@ -123,7 +123,10 @@ def _configured(
     reason = f"the config has it in {listed}"
     rules = [{"case": glob.escape(case.name), "reason": reason, "stage": s} for s in stages]
     tables: dict[str, Any] = {"xfail": rules}
-    if time := config.golden_times_ms.get(test):
+    time = config.golden_times_ms.get(test)
+    if time and "cpu" not in shared["requires"]:
+        time, changes["warnings"] = None, [*case.warnings, _KERNEL_TIME]
+    elif time:
         latency = {"value": time, "tolerance": config.tolerance_factor - 1}
         tables["golden"] = {case.name: {"default": {"*": {"latency": latency}}}}
     elif changes.get("last_stage", case.last_stage) == "measure":

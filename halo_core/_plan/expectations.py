@@ -45,6 +45,7 @@ class _Rule(Struct, forbid_unknown_fields=True):
     match: _Text = ""
     variant: _Names = []
     iree: _Range = ""
+    deep: bool = False
 
 
 class _Value(Struct, forbid_unknown_fields=True):
@@ -115,6 +116,7 @@ def _xfail(table: object, place: str) -> Xfail:
         match=rule.match.strip(),
         variant=names(rule.variant),
         iree=re.sub(r"^\s+|[\s,]+$", "", rule.iree),
+        deep=rule.deep,
     )
 
 

@@ -6,12 +6,10 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import structs
 
+from halo_core._iree import backends, targets
 from halo_core._iree.cards import UNNAMED, chip_of_sku
 from halo_core._values.devices import Place, chip_of, specificity
 from halo_core._values.expectations import Golden
-
-# They run on a CPU, but not the code that the figures for `cpu` were taken from.
-_OTHER_CODE = ("vmvx", "cpu-aarch64")
 
 
 def choose(goldens: Sequence[Golden], place: Place) -> tuple[Golden, ...]:
@@ -19,13 +17,15 @@ def choose(goldens: Sequence[Golden], place: Place) -> tuple[Golden, ...]:
 
     One under a glob of SKUs, or under the card's alias, becomes one for the SKU.
     """
-    device, ranked = place.device, []
+    device, ranked, flags = place.device, [], place.device.compile_flags
+    # These run on a CPU, but not the code that the figures for `cpu` were taken from.
+    is_other_code = targets.is_vmvx(flags) or targets.architecture(flags)
     for golden in goldens:
         is_glob = "*" in golden.on and fnmatch.fnmatchcase(device.sku or "", golden.on)
         if device.sku and (is_glob or (place.card and golden.on == place.card.alias)):
             rank = specificity(device.sku, device) + (-0.5 if is_glob else 0.5)
             ranked.append((rank, structs.replace(golden, on=device.sku)))
-        elif golden.on in device.tags and not (golden.on == "cpu" and device.name in _OTHER_CODE):
+        elif golden.on in device.tags and not (golden.on == "cpu" and is_other_code):
             ranked.append((specificity(golden.on, device), golden))
     return tuple(golden for _, golden in sorted(ranked, key=lambda pair: pair[0]))
 
@@ -41,8 +41,7 @@ def near_misses(goldens: Sequence[Golden], place: Place) -> Iterator[str]:
             return re.sub(r"-\d+c$", "", sku) == re.sub(r"-\d+c$", "", card.sku)
         if chip := chip_of_sku(sku):
             return chip == (card.chip or chip_of(device))
-        is_sku = not re.match(r"(cpu|hip|cuda|vulkan|gfx\w+|sm\d+)\b", sku)
-        return is_sku and card.sku.startswith(UNNAMED)
+        return card.sku.startswith(UNNAMED) and not backends.is_tag(sku)
 
     others = (golden.on for golden in goldens if golden.on not in device.tags)
     if skus := sorted(set(filter(is_for_this_chip, others))):

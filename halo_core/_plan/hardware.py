@@ -11,10 +11,8 @@ from pathlib import Path
 import attrs
 
 from halo_core._build.compiling import Compiler
-from halo_core._builtin.devices import for_chip
 from halo_core._cache.leases import Cache, Leases
-from halo_core._cache.store import make_key
-from halo_core._iree import cards, compiler, targets
+from halo_core._iree import backends, cards, compiler, targets
 from halo_core._iree.flags import names_cpu
 from halo_core._system import machine
 from halo_core._values.devices import Card, Device, Place, chip_of
@@ -26,16 +24,33 @@ Probe = Callable[[Device], Sequence[Card]]
 # Tells whether the compiler knows a device's chip.
 Accepts = Callable[[Device], bool]
 
-_ON_DEMAND = re.compile(r"(?:hip-)?(gfx[0-9a-f]{3,4})|(?:cuda-)?(sm_?[1-9]\d{1,2})")
+_CARD = re.compile(r"(.+):(\d{1,9}|(?:GPU-)?[0-9a-f-]{16,40})", re.I)
+
+
+@attrs.frozen
+class Choice:
+    """A `--device`, with what else decides its place."""
+
+    text: str
+    runs: bool  # Whether the job needs a card.
+    sku: str | None = None
+    run_flags: tuple[str, ...] = ()
+
+    def parts(self, devices: Mapping[str, Device]) -> tuple[str, str | None]:
+        """Return the name of the device or the driver, and the card's number or UUID."""
+        if found := _CARD.fullmatch(name := self.text.strip()):
+            return found[1], found[2]
+        device = devices.get(name) or backends.for_chip(name) or Device(name, name)
+        return name, backends.of(device.driver).default_card([*device.run_flags, *self.run_flags])
 
 
 def prober(cache: Cache, toolchain: Callable[[], Toolchain]) -> Probe:
     """Return a probe of this machine, which asks each driver once."""
 
     @functools.cache
-    def listed(driver: str) -> Sequence[Card] | Unavailable:
+    def listed(driver: str, *flags: str) -> Sequence[Card] | Unavailable:
         try:
-            return cards.probe(cache.supervisor, toolchain(), driver)
+            return cards.probe(cache.supervisor, toolchain(), driver, flags)
         except (Unavailable, Failure) as error:
             return Unavailable(str(error))
 
@@ -48,7 +63,8 @@ def prober(cache: Cache, toolchain: Callable[[], Toolchain]) -> Probe:
                 )
             return [cards.emulated(device)]
         if not device.is_cpu:
-            if isinstance(found := listed(device.driver), Unavailable):
+            found = listed(device.driver, *cards.listing_flags(device))
+            if isinstance(found, Unavailable):
                 raise found
             return found
         if aimed := list(filter(names_cpu, device.compile_flags)):
@@ -74,54 +90,45 @@ def acceptor(cache: Cache, toolchain: Callable[[], Toolchain]) -> Accepts:
                 argv = compiler.command(toolchain(), "probe.mlir", flags)
                 return {"accepted": not cache.supervisor.run(argv, folder).status}
 
-            key = make_key("probe", "target", tool.digest, flags)
+            key = ["target", tool.digest, flags]
             return bool(leases.facts(key, attempt)["accepted"])
 
     return accepts
 
 
-def split(choice: str) -> tuple[str, int | None]:
-    """Return the name in a `--device`, and the number of its card."""
-    found = re.fullmatch(r"(.+):(\d{1,9})", choice.strip())
-    return (found[1], int(found[2])) if found else (choice.strip(), None)
-
-
 def resolve(
-    choice: str,
-    devices: Mapping[str, Device],
-    probe: Probe,
-    *,
-    runs: bool,
-    sku: str | None = None,
-    accepts: Accepts | None = None,
+    choice: Choice, devices: Mapping[str, Device], probe: Probe, accepts: Accepts | None = None
 ) -> Place:
-    """Return the place for a `--device`. It probes only if the job `runs`, or to tell the chip.
+    """Return the place for a `--device`. It probes only if the job runs, or to tell the chip.
 
     With `accepts`, a chip that no plugin declares gets a device if the compiler knows it.
     """
-    name, index = split(choice)
+    name, wanted = choice.parts(devices)
     device, card, problem = devices.get(name), None, None
+
+    def cards_of(device: Device) -> Sequence[Card]:
+        return probe(attrs.evolve(device, run_flags=(*device.run_flags, *choice.run_flags)))
+
     if device is None and name not in choices(devices):
         device = _on_demand(name, devices, accepts)
     try:
-        if device is None and name == "hip" and (chip := os.environ.get("ROCM_CHIP", "").strip()):
+        if device is None and (chip := os.environ.get(backends.of(name).chip_variable, "").strip()):
             device = _for_chip(name, chip, devices, accepts)
         if device is None:
-            card = _pick(probe(Device(name, name)), index, name)
+            card = _pick(cards_of(Device(name, name)), wanted or "0", name)
             device = _for_chip(name, card.chip, devices, accepts)
-        elif runs:
-            card = _card_for(device, index, probe)
+        elif choice.runs:
+            card = _card_for(device, wanted, cards_of(device))
     except Unavailable as error:
         problem = str(error)
-    return placed(device or Device(name, name, tags={name}), card, sku, problem)
+    return placed(device or Device(name, name, tags={name}), card, choice.sku, problem)
 
 
 def _on_demand(name: str, devices: Mapping[str, Device], accepts: Accepts | None) -> Device:
     """Return the device for a name such as `hip-gfx1150`, `cuda-sm87` or `sm_87`."""
-    if not accepts or not (found := _ON_DEMAND.fullmatch(name)):
+    if not accepts or not (plain := backends.for_chip(name)):
         raise UsageError(f"there is no device {name!r}.{nearest(name, choices(devices))}")
-    chip = (found[1] or found[2]).replace("_", "")
-    driver = for_chip(chip).driver
+    chip, driver = chip_of(plain), plain.driver
     try:
         device = _for_chip(driver, chip, devices, accepts)
     except Unavailable:
@@ -130,7 +137,7 @@ def _on_demand(name: str, devices: Mapping[str, Device], accepts: Accepts | None
     if chip_of(device) != chip:
         raise UsageError(
             f"there is no device {name!r}: the compiler lacks {chip}. Such a card runs "
-            f"{device.name}, which --device cuda picks for it."
+            f"{device.name}, which --device {driver} picks for it."
         )
     return device
 
@@ -149,7 +156,7 @@ def survey(
     def places(choice: str) -> Iterator[Place]:
         with contextlib.suppress(Unavailable):
             for index in range(len(probe(devices.get(choice) or Device(choice, choice)))):
-                yield resolve(f"{choice}:{index}", devices, probe, runs=True, sku=sku)
+                yield resolve(Choice(f"{choice}:{index}", True, sku), devices, probe)
 
     return {choice: [place for place in places(choice) if not place.problem] for choice in wanted}
 
@@ -163,13 +170,6 @@ def placed(device: Device, card: Card | None, sku: str | None, problem: str | No
     return Place(attrs.evolve(device, tags=own, sku=sku), card, problem)
 
 
-def _runs_on(target: str | None, chip: str | None) -> bool:
-    """Tell whether code runs on a chip: PTX does on every later one, and AMD's on its own."""
-    if target and chip and target.startswith("sm") and chip.startswith("sm"):
-        return int(target[2:]) <= int(chip[2:])
-    return target is None or chip is None or target == chip
-
-
 def _for_chip(
     driver: str, chip: str | None, devices: Mapping[str, Device], accepts: Accepts | None
 ) -> Device:
@@ -177,37 +177,44 @@ def _for_chip(
     family = {d.name: d for d in devices.values() if d.driver == driver}
     if chip is None:
         raise Unavailable(f"cannot tell the card's chip. Name the device: {', '.join(family)}.")
-    fitting = [d for d in family.values() if chip_of(d) and _runs_on(chip_of(d), chip)]
-    if accepts and _ON_DEMAND.fullmatch(chip) and chip not in map(chip_of, fitting):
-        fitting += filter(accepts, [for_chip(chip)])
+    backend, plain = backends.of(driver), backends.for_chip(chip)
+    fitting = [d for d in family.values() if chip_of(d) and backend.runs_on(d, chip)]
+    if accepts and plain and chip not in map(chip_of, fitting):
+        fitting += filter(accepts, [plain])
     if not fitting:
         raise Unavailable(f"no device is declared for {chip}, and the compiler has no such target.")
 
     def nearness(device: Device) -> tuple[int, bool]:
         target = chip_of(device) or ""
-        return int(target[2:]) if target[:2] == "sm" else 0, device.name == f"{driver}-{target}"
+        return backend.generation(target), device.name == f"{driver}-{target}"
 
     def is_usable(device: Device) -> bool:
         """An old release lacks the newest PTX. A plugin's own device is taken on trust."""
-        is_plain = driver == "cuda" and device == for_chip(chip_of(device) or "")
+        is_plain = backend.has_portable_code and device == backends.for_chip(chip_of(device) or "")
         return not accepts or not is_plain or accepts(device)
 
     fitting.sort(key=nearness, reverse=True)
     return next(filter(is_usable, fitting), fitting[0])
 
 
-def _pick(cards: Sequence[Card], index: int | None, name: str) -> Card:
-    if index is not None and index >= len(cards):
-        raise Unavailable(f"there is no {name}:{index}; this machine has {len(cards)}, from 0.")
-    return cards[index or 0]
+def _pick(cards: Sequence[Card], wanted: str, name: str) -> Card:
+    """Return a card by its number or its UUID."""
+
+    def bare(uuid: str) -> str:
+        return uuid.lower().removeprefix("gpu-").replace("-", "")
+
+    for number, card in enumerate(cards):
+        if bare(wanted) in (str(number).zfill(len(wanted)), bare(card.uri.partition("://")[2])):
+            return card
+    has = f"{len(cards)}, from 0" if len(wanted) < 10 else ", ".join(card.uri for card in cards)
+    raise Unavailable(f"there is no {name}:{wanted}; this machine has {has}.")
 
 
-def _card_for(device: Device, index: int | None, probe: Probe) -> Card:
-    found = probe(device)
+def _card_for(device: Device, wanted: str | None, found: Sequence[Card]) -> Card:
     name = device.name if device.is_cpu else device.driver
-    candidates = found if index is None else [_pick(found, index, name)]
+    candidates = found if wanted is None else [_pick(found, wanted, name)]
     for card in candidates:
-        if _runs_on(chip_of(device), card.chip):
+        if backends.of(device.driver).runs_on(device, card.chip):
             return card
     others = ", ".join(f"{card.name} ({card.chip})" for card in candidates)
     raise Unavailable(f"no {device.name} device found, only {others}.")

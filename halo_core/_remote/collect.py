@@ -15,7 +15,8 @@ import attrs
 from halo_core._cache.leases import Leases
 from halo_core._cache.store import fingerprint, sha256
 from halo_core._investigate.compare import Comparator
-from halo_core._iree import runtime
+from halo_core._iree import backends, runtime
+from halo_core._plan.hardware import Choice
 from halo_core._remote import hosts, manifest
 from halo_core._remote.hosts import Host, HostRunner, Identity
 from halo_core._remote.manifest import Manifest
@@ -100,8 +101,9 @@ class PackHost(Host):
         when = _time(started.partition(" ")[0])
         return f"{when:%Y%m%dT%H%M%S.%f}Z-{fingerprint(self._pack, started)[:8]}"
 
-    def place(self, choice: str, *, runs: bool, sku: str | None) -> Place:
-        return super().place(self._made.devices.get(choice, choice), runs=runs, sku=sku)
+    def place(self, choice: Choice) -> Place:
+        meant = self._made.devices.get(choice.text, choice.text)
+        return super().place(attrs.evolve(choice, text=meant))
 
     def runner(self, place: Place, leases: Leases) -> HostRunner:
         return ReplayRunner(place, leases, self, self._made.request.options.timeout)
@@ -113,8 +115,9 @@ class PackHost(Host):
         folder, timeout = self._machine.folder, self._made.request.options.timeout
         if f"{device.driver}.end" not in self._machine.names:
             raise Unavailable(f"the pack has no program for {device.name}.")
+        vendors = backends.of(device.driver).vendor_listing
         done = hosts.finished(folder / device.driver, runtime.RUN, timeout)
-        return done, hosts.text(folder / "nvidia-smi")
+        return done, hosts.text(folder / vendors[0]) if vendors else ""
 
     def programs(self, label: str) -> dict[str, str]:
         """Return the name of a job's results, by the key of each program that was packed for it."""

@@ -119,21 +119,17 @@ class Host(abc.ABC):
 
     @abc.abstractmethod
     def _listing(self, device: Device) -> tuple[Finished, str]:
-        """Return the runtime's `--dump_devices` for a device's driver, and `nvidia-smi`'s list."""
+        """Return the runtime's `--dump_devices` for a device's driver, and the vendor's list."""
 
-    def place(self, choice: str, *, runs: bool, sku: str | None) -> Place:
-        session = self._session
-        devices, sku = session.registry.devices, session.options.sku or sku
-        found = hardware.resolve(
-            choice, devices, self._probe, runs=runs, sku=sku, accepts=session.accepts
-        )
-        return attrs.evolve(found, host=self)
+    def place(self, choice: hardware.Choice) -> Place:
+        devices, accepts = self._session.registry.devices, self._session.accepts
+        return attrs.evolve(hardware.resolve(choice, devices, self._probe, accepts), host=self)
 
     def _probe(self, device: Device) -> Sequence[Card]:
         identity, wanted = self.identity, self.tools_architecture(device)
         name = identity.machine.host
         try:
-            done, nvidia_smi = self._listing(device)
+            done, vendor_listing = self._listing(device)
         except Failure as error:
             raise Unavailable(f"on {name}, {error}") from None
         if done.status and (device.is_cpu or not done.stdout):
@@ -142,7 +138,7 @@ class Host(abc.ABC):
                 f"{identity.architecture}.\n{done.stderr}"
             )
         if not device.is_cpu:
-            return cards.listed(device.driver, done, nvidia_smi, f" on {name}")
+            return cards.listed(device.driver, done, vendor_listing, f" on {name}")
         if wanted != identity.architecture or identity.is_emulated:
             return [cards.emulated(device)]
         return [cards.cpu(device, identity.machine.cpu or "", identity.machine.cores or 0)]

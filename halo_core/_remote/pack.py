@@ -12,7 +12,7 @@ from msgspec import structs
 from halo_core._build.programs import Build
 from halo_core._cache.leases import Leases
 from halo_core._investigate import compare
-from halo_core._iree import cpus, runtime, runtimes
+from halo_core._iree import backends, cpus, runtime, runtimes
 from halo_core._judge import policy
 from halo_core._plan import hardware, shards
 from halo_core._plan.registry import Registry
@@ -32,8 +32,6 @@ from halo_core._values.jobs import Job
 from halo_core._values.programs import Program
 from halo_core._values.records import UNEXPECTED, Record
 
-# For a machine with no card to ask: PTX that every card since 2020 runs, and the MI300's chip.
-_USUAL = {"cuda": "cuda-sm80", "hip": "hip-gfx942"}
 _OWN = ("files", "runtime", "run.sh", "results")
 _UNTIMED = {"dispatches", "binary_size", "transient_memory", "compile_time", "peak_memory"}
 _PATIENCE = 5  # Seconds. Launches that took no longer get spare ones with no golden in sight.
@@ -80,30 +78,28 @@ class _Places:
     def __init__(self, session: Session) -> None:
         self._session = session
         self.meanings: dict[str, str] = {}
-        self.numbers: dict[str, int | None] = {}  # Of the card, by device.
+        self.cards: dict[str, str | None] = {}  # The card's number or UUID, by device.
 
-    def place(self, choice: str, *, runs: bool, sku: str | None) -> Place:
-        session, (name, number) = self._session, hardware.split(choice)
+    def place(self, choice: hardware.Choice) -> Place:
+        session = self._session
+        name, number = choice.parts(session.registry.devices)
 
-        def resolve(choice: str) -> Place:
-            devices, own = session.registry.devices, session.options.sku or sku
-            return hardware.resolve(
-                choice, devices, session.probe, runs=False, sku=own, accepts=session.accepts
-            )
+        def resolve(text: str) -> Place:
+            return session.place_here(attrs.evolve(choice, text=text, runs=False))
 
-        if not (found := resolve(choice)).problem:
+        if not (found := resolve(choice.text)).problem:
             name = found.device.name
-        elif name in _USUAL:
+        elif chip := backends.of(name).usual_chip:
             session.warn(
-                f"no card here tells what --device {name} is, so the pack is for {_USUAL[name]}. "
+                f"no card here tells what --device {name} is, so the pack is for {name}-{chip}. "
                 "For another, name it in full."
             )
-            name = _USUAL[name]
+            name = f"{name}-{chip}"
         else:
             return found
-        if self.numbers.setdefault(name, number) != number:
+        if self.cards.setdefault(name, number) != number:
             raise UsageError(f"a pack runs {name} on one card; make one pack for each.")
-        self.meanings[choice] = name if number is None else f"{name}:{number}"
+        self.meanings[choice.text] = name if number is None else f"{name}:{number}"
         return resolve(name)
 
 
@@ -196,13 +192,12 @@ class _Writer:
 
         steps = [*self._checks(sound, ship), *self._timings(prepared, ship)]
         used, pace = list(shipped.values()), timing.pace(device)
-        chip = chip_of(device) if device.driver == "hip" else None
-        card_number = self._places.numbers.get(device.name)
-        card = [device.driver, "" if card_number is None else str(card_number), chip or ""]
+        chip = None if backends.of(device.driver).has_portable_code else chip_of(device)
+        card = [device.driver, self._places.cards.get(device.name) or "", chip or ""]
         lines = [line for one in used for line in script.commands(one, pace)]
         job = script.job(str(number), head.label, card, [script.intact(used), *steps])
         self._jobs[number] = "\n".join(["", *lines, job])
-        self._devices[device.name] = device
+        self._devices[device.name] = attrs.evolve(device, run_flags=used[0].program.run_flags)
 
     def _checks(
         self, sound: Sequence[Trial], ship: Callable[[Trial, Program], Shipped]
@@ -279,7 +274,7 @@ class _Writer:
             emulator=next((device.emulator for device in devices if device.emulator), ()),
             timeout=self._request.options.timeout,
             tool=self._tool,
-            drivers=list(dict.fromkeys(device.driver for device in devices)),
+            devices=list({device.driver: device for device in devices}.values()),
             jobs=[self._jobs[number] for number in sorted(self._jobs)],
         )
         files.replace(self._folder / "run.sh", os.fsencode(text))

@@ -1,4 +1,5 @@
-# How a pack's jobs are run. The caller sets `pack`, `architecture`, `emulator` and `total`.
+# How a pack's jobs are run. The caller sets `pack`, `architecture`, `emulator` and `total`,
+# and defines `list_cards`.
 
 say() { printf '%s\n' "$*" >&2; }
 quit() { say "run.sh: $*"; exit 3; }
@@ -32,10 +33,8 @@ identity() {
   done
 }
 
-# start TOOL DRIVER...: describes the machine and its cards, or goes on with the run that did.
+# start: describes the machine and its cards, or goes on with the run that did.
 start() {
-  tool=$1
-  shift
   trap 'interrupted 129' HUP
   trap 'interrupted 130' INT
   trap 'interrupted 143' TERM
@@ -55,10 +54,7 @@ start() {
   describe results/.machine
   echo "$pack" >results/.machine/pack
   echo "$(date +%s) $$" >results/.machine/started
-  for driver; do
-    emulated launch "results/.machine/$driver" "$tool" "--dump_devices=$driver"
-    [ "$driver" != cuda ] || nvidia_smi >results/.machine/nvidia-smi 2>/dev/null
-  done
+  list_cards
   has flock || say "run.sh: this machine has no flock, so other runs are not kept off it."
   if is_sealed results/machine && [ -d results/jobs ]; then
     [ "$(identity results/machine)" = "$(identity results/.machine)" ] ||
@@ -71,7 +67,7 @@ start() {
   count=0 unrun=0 lacking=
 }
 
-# card DRIVER NUMBER CHIP: sets `device` to the first card that has that number and chip, if given.
+# card DRIVER NUMBER CHIP: sets `device` to the first card with that number (or UUID) and chip.
 card() {
   device= number=-1 uris=
   while IFS= read -r line; do
@@ -84,7 +80,7 @@ card() {
     "- gpu-arch-name: $3" | "- gpu-arch-name: $3:"*) ;;
     *) continue ;;
     esac
-    [ -n "$device" ] || [ "${2:-$number}" != "$number" ] || device=$uri chosen=$number
+    case ${2:-$number} in "$number" | "${uri#*://}") [ -n "$device" ] || device=$uri chosen=$number ;; esac
   done <"results/machine/$1.out"
   if [ -z "$device" ]; then
     case $lacking in *"<$*>"*) ;; *)

@@ -9,11 +9,12 @@ from typing import Any
 
 from msgspec import structs
 
-from halo_core._iree import cards, runtime
+from halo_core._iree import backends, cards, runtime
 from halo_core._remote.hosts import LIBRARY
 from halo_core._remote.shipping import Shipped
 from halo_core._run import timing
 from halo_core._run.timing import Pace
+from halo_core._values.devices import Device
 
 _FUNCTIONS = Path(__file__).with_name("pack.sh")
 # So that a clear change is decided, a comparison may take a few budgets to reach the fewest pairs.
@@ -92,6 +93,13 @@ def job(name: str, label: str, card: Sequence[str], steps: Sequence[str]) -> str
     return f"job_{name}() {{\n  {body}\n}}\njob {name} {shlex.join([label, *card])}"
 
 
+def _listing(tool: Path, device: Device) -> Iterator[str]:
+    argv = [f"results/.machine/{device.driver}", str(tool), *cards.listing_flags(device)]
+    yield f"  emulated launch {shlex.join(argv)}"
+    if vendors := backends.of(device.driver).vendor_listing:
+        yield f"  {shlex.join(vendors)} >results/.machine/{vendors[0]} 2>/dev/null"
+
+
 def whole(
     pack: str,
     *,
@@ -99,10 +107,10 @@ def whole(
     emulator: Sequence[str],
     timeout: float,
     tool: Path,
-    drivers: Sequence[str],
+    devices: Sequence[Device],
     jobs: Sequence[str],
 ) -> str:
-    """Return the script. `tool` lists the cards of each of the `drivers`."""
+    """Return the script. `tool` lists the cards of each device's driver."""
     settings = {
         "pack": pack,
         "architecture": architecture,
@@ -115,7 +123,9 @@ def whole(
     }
     own = [
         *(f"{name}={shlex.quote(str(value))}" for name, value in settings.items()),
-        f"nvidia_smi() {{ {shlex.join(cards.NVIDIA_SMI)}; }}",
+        "list_cards() {",
+        *(line for device in devices for line in _listing(tool, device)),
+        "}",
     ]
     parts = [_HEAD, "\n".join(own) + "\n", LIBRARY.read_text(), _FUNCTIONS.read_text()]
-    return "\n".join([*parts, shlex.join(["start", str(tool), *drivers]), *jobs, "finish\n"])
+    return "\n".join([*parts, "start", *jobs, "finish\n"])

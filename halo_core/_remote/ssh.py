@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from halo_core._cache.leases import Leases
-from halo_core._iree import cards, runtime, runtimes
+from halo_core._iree import backends, cards, runtime, runtimes
 from halo_core._remote import connection, hosts, shipping
 from halo_core._remote.connection import Connection
 from halo_core._remote.hosts import Host, HostRunner, Identity
@@ -35,7 +35,7 @@ class SshHost(Host):
         self._refusal: Unavailable | None = None
         self._sent: set[Path] = set()
         self._is_holding = False
-        self._listings: dict[tuple[str, str], tuple[Finished, str]] = {}
+        self._listings: dict[tuple[str, ...], tuple[Finished, str]] = {}
 
     def _connected(self) -> Connection:
         if self._refusal:
@@ -78,16 +78,15 @@ class SshHost(Host):
 
     def _listing(self, device: Device) -> tuple[Finished, str]:
         session, architecture = self._session, self.tools_architecture(device)
-        if (key := (device.driver, architecture)) not in self._listings:
+        if (key := (architecture, *(flags := cards.listing_flags(device)))) not in self._listings:
             with Leases(session.cache, self._address) as leases:
                 own = runtimes.for_device(leases, session.toolchain, device, architecture)
                 there, files = shipping.tools(own, session.cache.store)
                 self.send(files, leases.log)
                 tool = [*self.emulator(device), str(there.tool(runtime.RUN))]
-                argv = [*tool, f"--dump_devices={device.driver}"]
-                script = f'launch "$out/cards" {shlex.join(argv)}'
-                if device.driver == "cuda":
-                    script += f'; launch "$out/smi" {shlex.join(cards.NVIDIA_SMI)}'
+                script = f'launch "$out/cards" {shlex.join([*tool, *flags])}'
+                if vendors := backends.of(device.driver).vendor_listing:
+                    script += f'; launch "$out/smi" {shlex.join(vendors)}'
                 self.fetch(script, folder := leases.scratch())
                 done = hosts.finished(folder / "cards", runtime.RUN, session.options.timeout)
                 self._listings[key] = done, hosts.text(folder / "smi.out")

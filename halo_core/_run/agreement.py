@@ -43,7 +43,9 @@ def against(base: Trial, head: Trial, registry: Registry, *, deep: bool = True) 
         )
         return trials.with_findings(head, found)
     pairs = list(zip(base.results, results, strict=True))
-    is_ignored = bool(head.job.case.expected) and not head.job.reference
+    given = () if head.job.reference else head.job.case.expected
+    # Where the case says what a result should be, its own limits stand.
+    unknown = [n for n in range(len(pairs)) if not given or given[n] is None]
     if all(_are_alike(old, new) for old, new in pairs) and not base.error:
         found.settle("wide", "open")
         return head
@@ -52,9 +54,8 @@ def against(base: Trial, head: Trial, registry: Registry, *, deep: bool = True) 
             found = judging.findings(
                 head.job, head.build, results, policy.PATIENT, head.leases, registry
             )
-        if not (found.failures or base.error or is_ignored):
-            answers = [_held(base, head, number, *pair) for number, pair in enumerate(pairs)]
-            _add(answers, found)
+        if unknown and not (found.failures or base.error):
+            _add({number: _held(base, head, number, *pairs[number]) for number in unknown}, found)
     return trials.with_findings(head, found)
 
 
@@ -89,11 +90,11 @@ def _limits(base: Trial, head: Trial, number: int, old: Array) -> Iterator[Expec
         yield from (comparator.around(old, side[number]) for side in sides)
 
 
-def _add(answers: list[Judgement], found: Findings) -> None:
+def _add(answers: dict[int, Judgement], found: Findings) -> None:
     is_judged = bool(found.reference) and not found.doubts
-    if all(one.answer == "right" for one in answers):
+    if all(one.answer == "right" for one in answers.values()):
         found.settle("wide", "open")
-    for number, one in enumerate(answers):
+    for number, one in answers.items():
         if one.answer == "wrong":
             why = (
                 "Each side is right by its own front end, so" if is_judged else "With no reference,"

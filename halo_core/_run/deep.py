@@ -19,10 +19,10 @@ from halo_core._build.compiling import Compiler, Recipe
 from halo_core._build.programs import Build
 from halo_core._cache.leases import Leases
 from halo_core._interpreter import Array
-from halo_core._iree import releases, tracing
+from halo_core._iree import releases, runtime, tracing
 from halo_core._judge import comparator, interpreting
 from halo_core._judge.dispatches import DispatchJudge
-from halo_core._judge.findings import Findings
+from halo_core._judge.findings import DISPATCHES, Findings
 from halo_core._run.runner import Runner
 from halo_core._system.process import Finished
 from halo_core._values.errors import Exhausted, Failure, Unavailable
@@ -64,6 +64,7 @@ def trace(built: Build, runner: Runner, leases: Leases) -> Traced:
         # Bindings that cannot load the program, as before IREE 3.2, leave it to the tools.
         if not done or (done.status > 0 and not (folder / LOG).stat().st_size):
             done = _print(program, flow, runner, folder, leases)
+        runtime.refuse_if_out_of_memory(done.stderr)
         lines = [line for line in done.stderr[-1500:].splitlines() if not _PRINTED.match(line)]
         ending = "\n".join([f"the traced run {done.ending}.", *lines]) if done.status else None
     except Failure as hang:
@@ -194,7 +195,7 @@ def conclude(
     lines = lines or compare_results(traced, built, results, leases, findings)
     skipped = [f"{name} was not judged: {reason}" for name, reason in found.left_out.items()]
     if lines or found.checked:
-        row = CheckRow(output=0, name="dispatches", error=len(lines), limit=0, passed=not lines)
+        row = CheckRow(output=0, name=DISPATCHES, error=len(lines), limit=0, passed=not lines)
         findings.rows.append(row)
     findings.failures += lines
     if not skipped:

@@ -8,7 +8,6 @@ from msgspec import structs
 
 from halo_core._build.programs import Build, build
 from halo_core._cache.leases import Leases
-from halo_core._cache.store import make_key
 from halo_core._judge import policy
 from halo_core._judge.findings import Findings
 from halo_core._plan.registry import Registry
@@ -38,15 +37,7 @@ def build_with_inputs(job: Job, goal: str, budget: float, leases: Leases) -> Bui
 
         return {"ranges": list(inputs.choose(built, leases, budget).items())}
 
-    key = make_key(
-        "probe",
-        "ranges",
-        compiler.digest,
-        workload.fingerprint,
-        [*workload.open_ranges],
-        budget,
-        policy.code_digest(),
-    )
+    key = ["ranges", compiler.digest, workload.fingerprint, [*workload.open_ranges], budget]
     try:
         ranges = {n: (low, high) for n, (low, high) in leases.facts(key, choose)["ranges"]}
         chosen = built.with_ranges(ranges, leases)

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from halo_core._iree import backends
+from halo_core._judge.findings import Findings
 from halo_core._values.cases import reaches
 from halo_core._values.devices import Device
 from halo_core._values.errors import Failure, HaloError, UsageError
@@ -10,17 +12,15 @@ from halo_core._values.records import Outcome
 
 
 def outcome(
-    job: Job, goal: str, stage: str, error: HaloError | None, doubt: str = ""
+    job: Job, goal: str, stage: str, error: HaloError | None, findings: Findings
 ) -> tuple[Outcome, str]:
-    """Return the outcome and the message of a job that was to reach `goal` and ended in `stage`.
-
-    `doubt` is why the judge could not tell.
-    """
+    """Return the outcome and the message of a job that was to reach `goal` and ended in `stage`."""
+    doubt = "\n".join(one.reason for one in findings.doubts)
     if job.skip:
         return "skip", job.skip
     if error is None:
         for rule in job.xfails:
-            is_open = rule.stage == "check" and bool(doubt)
+            is_open = rule.stage == "check" and (doubt or (rule.deep and not findings.is_deep))
             if rule.is_strict and reaches(goal, rule.stage) and not is_open:
                 return "xpass", (
                     f"it was expected to fail at {rule.stage} ({rule.reason}), and passed. "
@@ -42,7 +42,8 @@ def other_ways(job: Job, devices: Iterable[Device]) -> str:
     same = [other.name for other in devices if other.driver == device.driver]
     if not same or job.case.device:  # Such a case runs nowhere else.
         return ""
-    target = next(choice for choice in (device.name, "hip-gfx942", same[0]) if choice in same)
+    usual = f"{device.driver}-{backends.of(device.driver).usual_chip}"
+    target = next(choice for choice in (device.name, usual, same[0]) if choice in same)
     return (
         f"\nCompile for one without running it:  halo compile {name} --device {target}"
         f"\nOr run on this CPU:                  halo bench {name}"

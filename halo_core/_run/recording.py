@@ -29,8 +29,7 @@ def record(trial: Trial, registry: Registry) -> JobRecord:
             host = build.compiler.host(build.workload.recipes)
     # A figure past its golden is not the crash or the wrong number that an xfail expects.
     stage = "measure" if trial.gates else trial.stage
-    doubt = "\n".join(doubt.reason for doubt in trial.findings.doubts)
-    outcome, text = outcomes.outcome(job, trial.goal, stage, trial.error, doubt)
+    outcome, text = outcomes.outcome(job, trial.goal, stage, trial.error, trial.findings)
     made = JobRecord(
         case=job.case.name,
         device=device.name,

@@ -10,9 +10,11 @@ import attrs
 
 from halo_core._build.fingerprint import Fingerprints
 from halo_core._cache.leases import Cache, Leases
+from halo_core._iree import flags as iree_flags
 from halo_core._iree import toolchains
 from halo_core._plan import arguments, fitting, hardware
 from halo_core._plan.catalogue import Catalogue
+from halo_core._plan.hardware import Choice
 from halo_core._run.executor import Executor, LocalExecutor
 from halo_core._system import machine
 from halo_core._system.progress import Observer
@@ -28,7 +30,7 @@ from halo_core._values.toolchain import Toolchain
 class Elsewhere(Protocol):
     """Another machine, which has the devices."""
 
-    def place(self, choice: str, *, runs: bool, sku: str | None) -> Place: ...
+    def place(self, choice: Choice) -> Place: ...
 
 
 class Remote(Executor, Elsewhere, Protocol):
@@ -116,22 +118,29 @@ class Session(contextlib.ExitStack):
         threads = self.options.jobs or machine.cores()
         return self._remote or LocalExecutor(self.cache, self.registry, threads)
 
-    def place(self, choice: str, *, runs: bool, sku: str | None = None) -> Place:
-        """Return the place for a `--device`. `sku` is a case's own."""
-        choice = arguments.device(choice, self.registry.devices)
+    def place(
+        self, text: str, *, runs: bool, sku: str | None = None, run_flags: tuple[str, ...] = ()
+    ) -> Place:
+        """Return the place for a `--device`. `sku` and `run_flags` are a case's own."""
+        choice = self._choice(text, runs, sku, run_flags)
         if other := self._remote or self.elsewhere:
-            return other.place(choice, runs=runs, sku=sku)
-        return self._place_here(choice, runs=runs, sku=self.options.sku or sku)
+            return other.place(choice)
+        return self.place_here(choice)
 
-    def _place_here(self, choice: str, *, runs: bool, sku: str | None) -> Place:
-        devices, accepts = self.registry.devices, self.accepts
-        return hardware.resolve(choice, devices, self.probe, runs=runs, sku=sku, accepts=accepts)
+    def _choice(self, text: str, runs: bool, sku: str | None, flags: Sequence[str]) -> Choice:
+        flags = tuple(iree_flags.expand([*self.options.run_flags, *flags]))
+        text = arguments.device(text, self.registry.devices)
+        return Choice(text, runs, self.options.sku or sku, flags)
+
+    def place_here(self, choice: Choice) -> Place:
+        return hardware.resolve(choice, self.registry.devices, self.probe, self.accepts)
 
     def _place_for(self, case: Case, choice: str, *, runs: bool) -> Place:
         """Return where a case goes, given what it says of its device, SKU and last stage."""
         choice = choice if self.options.devices else case.device or choice
         try:
-            return self._place(choice, runs=runs and case.last_stage != "compile", sku=case.sku)
+            runs = runs and case.last_stage != "compile"
+            return self._place(choice, runs=runs, sku=case.sku, run_flags=case.run_flags)
         except UsageError as error:  # The case's own device is unknown; other jobs go on.
             problem = f"{error} A plugin adds a device in a few lines."
             return Place(Device(choice, choice), problem=problem)
@@ -178,8 +187,9 @@ class Session(contextlib.ExitStack):
             )
         plain = attrs.evolve(job, flags=(), tuning_spec=None, variant=Variant("default"))
         if name.startswith(OTHER_DEVICE) and argument:
-            place = self._place_here if self.elsewhere else self._place
-            other = attrs.evolve(plain, place=place(argument, runs=True, sku=None))
+            choice = self._choice(argument, True, None, ())
+            place = self._remote.place(choice) if self._remote else self.place_here(choice)
+            other = attrs.evolve(plain, place=place)
         elif name.startswith(OTHER_TOOLCHAIN) and argument:
             other = attrs.evolve(plain, toolchain=self.find_toolchain(argument))
         elif name in known:

@@ -12,6 +12,7 @@ import msgspec
 from msgspec import structs
 
 from halo_core._build.programs import Build
+from halo_core._cache.leases import core_digest
 from halo_core._cache.store import Store, make_key, sha256
 from halo_core._iree import toolchains
 from halo_core._iree.runtime import Ran
@@ -49,7 +50,7 @@ def key(job: Job, budget: float, built: Build, ran: Ran, store: Store) -> str | 
         repr(workload.made_up),
     ]
     program = [workload.fingerprint, binaries, runtime, job.place.device.name]
-    return make_key("digest-of-findings", results, expected, rules, program, policy.code_digest())
+    return make_key("digest-of-findings", results, expected, rules, program, core_digest())
 
 
 def recall(store: Store, key: str) -> Findings | None:

@@ -19,6 +19,7 @@ class Xfail(Struct, frozen=True, kw_only=True):
     match: str = ""
     variant: tuple[str, ...] = ()
     iree: str = ""
+    deep: bool = False  # Whether only judging each dispatch shows the fault.
     is_strict: bool = True  # Whether a job that passes is an xpass.
 
     def covers(self, case: str) -> bool:
@@ -44,10 +45,14 @@ class Xfail(Struct, frozen=True, kw_only=True):
 
     def explains(self, stage: str, message: str) -> bool:
         """Tell whether this is the expected failure. `match` is text, or a regular expression."""
-        if stage != self.stage:
-            return False
+        # Each wrong dispatch has a line, and a known one must not excuse another.
+        return stage == self.stage and all(
+            map(self._is_in, message.splitlines() if self.deep else [message])
+        )
+
+    def _is_in(self, text: str) -> bool:
         with contextlib.suppress(re.error):
-            return self.match in message or re.search(self.match, message) is not None
+            return self.match in text or re.search(self.match, text) is not None
         return False
 
 

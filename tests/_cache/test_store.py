@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from support import DOUBLE, IREE, RIGHT, SPEC, build_folder, halo, plugin, write
 
+import halo_core
 from halo_core._build.compiling import Compiler
 from halo_core._cache import store as _store
 from halo_core._cache.leases import Leases
@@ -212,3 +213,16 @@ def test_pruning_takes_the_digest_notes_too(cache):
     assert list(cache.glob("v1/notes/digest-*"))
     halo("cache", "prune", "--max-size=0", records=False)
     assert not list(cache.glob("v1/notes/digest-*"))
+
+
+def test_another_halo_shares_the_compiles_and_no_entry_in_a_format_of_its_own(cache):
+    def entries(kind):
+        return {path.name for path in cache.glob(f"v1/entries/{kind}-*")}
+
+    halo("check", "double.mlir", *RIGHT)
+    compiles, probes = entries("compile"), entries("probe")
+    shutil.copytree(Path(halo_core.__file__).parent, "other/halo_core")
+    with Path("other/halo_core/_iree/modules.py").open("a") as file:
+        file.write("# Changed.\n")
+    halo("check", "double.mlir", *RIGHT, under=["env", f"PYTHONPATH={Path('other').absolute()}"])
+    assert entries("compile") == compiles and len(entries("probe")) == 2 * len(probes) > 0

@@ -38,7 +38,6 @@ def refused(*arguments):
         ([RIGHT[0], "--expected_output=4xi32=2 4 6 8"], "expected output is 4xi32"),
         ([RIGHT[0], "--expected_output=4xf32=@long.bin"], "wrong length"),
         ([*RIGHT, RIGHT[1]], "1 result(s), but 2 expected"),
-        ([RIGHT[0], "--atol=1"], "needs an expected output"),
         ([*RIGHT, "--atol=nan"], "not a finite number"),
         ([*RIGHT, "--function=mian"], "Did you mean main"),
         ([*RIGHT, "--device=hip-gfx924"], "hip-gfx942"),

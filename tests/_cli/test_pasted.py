@@ -251,3 +251,10 @@ def test_only_a_compile_that_is_expected_to_fail_is_not_tried_again(cache):
     assert known[0].record["message"] == known[1].record["message"] and count.read_text() == "\n"
     halo("check", "bad.mlir", counting, status=1, COUNT=str(count))
     assert count.read_text() == "\n\n"
+
+
+@pytest.mark.parametrize("flag", ["--mlir-print-ir-after-all", "--mlir-print-ir-after=cse"])
+def test_ir_dumps_are_shown_even_if_the_module_is_cached(flag):
+    halo("check", "double.mlir", *RIGHT)
+    run = halo("check", "double.mlir", *RIGHT, flag)
+    assert "IR Dump After CSE" in run.err and run.step("compile")["cached"]

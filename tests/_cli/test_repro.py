@@ -27,7 +27,7 @@ def test_the_folder_repeats_the_job_wherever_it_is_moved(cache):
     halo(*job, "--expected_output=2x2xf32=3 6 9 12", "-o", "out", records=False)
     halo(*job, "--expected_output=2x2xf32=3 6 9 13", "-o", "wrong", records=False)
     assert "not empty" in halo(*job, "-o", "out", records=False, status=2).err
-    (compiled,) = [path.read_bytes() for path in cache.rglob("module.vmfb")]
+    (compiled,) = [path.read_bytes() for path in cache.rglob("compile-*/module.vmfb")]
     shutil.rmtree(cache)
     source.unlink()
     moved = Path("out").rename("moved here")

@@ -1,10 +1,10 @@
 """The page of a triage, used in Chromium."""
 
-import shutil
 from pathlib import Path
 
 import pytest
 from browser import chromium
+from support import needs
 
 from halo_core._reports import triage
 from halo_core._values.changes import Change, Findings, Group
@@ -42,7 +42,7 @@ def page():
 
 
 def test_the_groups_are_read_filtered_linked_and_copied_at_any_width(page, tmp_path):
-    program = shutil.which("chromium") or pytest.skip("chromium is not on PATH")
+    program = needs("chromium", "chromium")
     with chromium(program, tmp_path / "profile") as tab:
         tab.open(page)
         (header,) = tab.texts("header")

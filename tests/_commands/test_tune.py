@@ -12,10 +12,9 @@ from support import IREE, RIGHT, SPEC, build_folder, halo, plugin, start, wait_f
 from halo_core._cli.tune import command
 from halo_core._investigate import tuning_space
 from halo_core._investigate.tuning_tasks import UNTUNED, halve, ranked
-from halo_core._iree import compiler, tuning
+from halo_core._iree import backends, compiler, flags
 from halo_core._iree.flags import TUNING_SPEC
 from halo_core._system.process import Supervisor
-from halo_core._values.devices import Device
 from halo_core._values.errors import UsageError
 
 WRONG = "--iree-hal-preprocess-executables-with='sed s/addf/mulf/'"
@@ -139,7 +138,9 @@ def test_plugins_and_tuning_specs_extend_the_default_space(monkeypatch):
             yield Variant("tiles", tuning_spec=File(HERE / "spec.mlir"))
             yield Variant("rewritten", modules=[Module(File(HERE / "spec.mlir"))])
     """
-    monkeypatch.setattr(tuning, "_CPU", [["opt-level=O3", "no-such-flag"]])
+    monkeypatch.setattr(
+        type(backends.of("local-task")), "tuning_axes", [["opt-level=O3", "no-such-flag"]]
+    )
     options = (marked("*mark-ours*) ms=5 ;;"), plugin(code=code))
     run = CliRunner().invoke(command, ["double.mlir", *RIGHT, *options, "--json=t.jsonl"])
     *candidates, found = map(json.loads, Path("t.jsonl").read_text().splitlines())
@@ -158,13 +159,9 @@ def test_candidates_compile_on_a_cluster():
 
 @pytest.mark.parametrize("driver", ["local-task", "hip", "cuda", "vulkan"])
 def test_the_installed_compiler_has_every_flag_of_the_default_space(driver):
-    device, known = Device("any", driver), compiler.options(Supervisor(), IREE)
-
-    class Everything:
-        def __contains__(self, _):
-            return True
-
-    assert tuning.axes(device, known) == tuning.axes(device, Everything())
+    known = compiler.options(Supervisor(), IREE)
+    words = (word for axis in backends.of(driver).tuning_axes for c in axis for word in c.split())
+    assert {flags.option(f"--iree-{word}") for word in words} <= set(known)
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from support import write
 
-from halo_core._interpreter import Unsupported, evaluate, judge
+from halo_core._interpreter import Unsupported, evaluate
 from halo_core._iree import phases, toolchains
+from halo_core._judge.comparator import judge
 
 
 def interpret(types, result, body, *inputs, phase="input"):
@@ -37,9 +38,9 @@ def test_a_strided_convolution_is_right_and_its_limits_reject_two_percent(phase)
     windows = np.lib.stride_tricks.sliding_window_view(image, (3, 3), (1, 2))[:, ::2, ::2]
     right = np.einsum("nhwcij,ijcf->nhwf", windows, kernel, dtype="f8")
     np.testing.assert_allclose(found.values, right, atol=1e-12)
-    assert judge(np.einsum("nhwcij,ijcf->nhwf", windows, kernel), found).passed
-    assert not judge(right * 1.02, found).passed
-    assert not judge(right * np.nan, found).passed
+    assert judge(np.einsum("nhwcij,ijcf->nhwf", windows, kernel), found).answer == "right"
+    assert judge(right * 1.02, found).answer == "wrong"
+    assert judge(right * np.nan, found).answer == "wrong"
 
 
 @pytest.mark.parametrize(
@@ -64,8 +65,8 @@ def test_a_quantised_value_may_land_on_its_neighbour_only_near_a_tie():
     %n = math.roundeven %q : tensor<2xf32>
     %r = arith.fptosi %n : tensor<2xf32> to tensor<2xi8>"""
     found = interpret(["2xf32"] * 2, "2xi8", body, np.float32([0.25, 0.32]), np.float32([0.1, 0.1]))
-    assert all(judge(np.int8([tie, 3]), found).passed for tie in (2, 3))
-    assert not judge(np.int8([2, 4]), found).passed
+    assert all(judge(np.int8([tie, 3]), found).answer == "right" for tie in (2, 3))
+    assert judge(np.int8([2, 4]), found).answer == "wrong"
 
 
 def test_an_unknown_operation_is_named():
@@ -99,8 +100,8 @@ def test_the_high_half_of_a_product_is_exact(name, view):
 
 def test_an_exact_float_result_allows_another_formula_its_rounding_and_no_more():
     found = interpret(["1xf32"], "1xf32", "%r = arith.addf %a, %a : tensor<1xf32>", np.float32([3]))
-    assert judge(np.nextafter(np.float32([6]), 7), found).passed
-    assert not judge(np.float32([6.00001]), found).passed
+    assert judge(np.nextafter(np.float32([6]), 7), found).answer == "right"
+    assert judge(np.float32([6.00001]), found).answer == "wrong"
 
 
 def test_an_argument_that_is_returned_as_it_is_keeps_its_type():

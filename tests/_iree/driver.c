@@ -1,13 +1,14 @@
-// A stand-in for libamdhip64.so and libcuda.so: it lists cards, and opens none.
+// A stand-in for libamdhip64.so and libcuda.so: it lists cards. With FULL set, a HIP card opens and
+// has no memory left; otherwise none opens.
 // CARDS is "NAME,CHIP;NAME,CHIP". FAILING names a function that fails. OPENED is a file that gets
-// the number of each card that a tool tries to open. The tests add the other functions, which fail.
+// the number of each card that a tool tries to open. The tests add the other functions.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { NO_DEVICE = 100, UNKNOWN = 999, CHIP_OFFSET = 396, MAJOR = 75, MINOR = 76 };
+enum { NO_MEMORY = 2, NO_DEVICE = 100, UNKNOWN = 999, CHIP_OFFSET = 396, MAJOR = 75, MINOR = 76 };
 
 static const char *setting(const char *name) { return getenv(name) ? getenv(name) : ""; }
 static int status(const char *function) { return strcmp(setting("FAILING"), function) ? 0 : UNKNOWN; }
@@ -46,7 +47,8 @@ BOTH(DeviceGetAttribute, int *value, int attribute, int device) {
 BOTH(DevicePrimaryCtxRetain, void **context, int device) {
   FILE *file = fopen(setting("OPENED"), "a");
   if (file) fprintf(file, "%d\n", device), fclose(file);
-  return UNKNOWN;
+  if (!*setting("FULL")) return UNKNOWN;
+  return *context = malloc(1), 0;
 }
 
 int cuDeviceGetCount(int *found) { return *found = count(), 0; }
@@ -67,6 +69,10 @@ int hipGetDeviceProperties(char *properties, int device) {
   return card(device, properties, properties + CHIP_OFFSET), status("GetDeviceProperties");
 }
 const char *hipGetErrorName(int error) {
+  if (error == NO_MEMORY) return "hipErrorOutOfMemory";
   return error == NO_DEVICE ? "hipErrorNoDevice" : "hipErrorUnknown";
 }
 const char *hipGetErrorString(int error) { return "the stand-in refuses"; }
+int other(void) { return *setting("FULL") ? 0 : UNKNOWN; }
+int hipMalloc(void) { return NO_MEMORY; }
+int hipHostMalloc(void) { return NO_MEMORY; }

@@ -33,12 +33,13 @@ def test_each_element_has_its_own_limit_and_the_errors_have_one_together():
         Expected(
             np.array(values, dtype(type) if "i" in type else np.result_type(float, *values)),
             np.array(limits, float),
-            0.5 if (type, values) == together[:2] else 1.0,
             type,
+            0.5 if (type, values) == together[:2] else 1.0,
         )
         for type, values, limits, *_ in (*ROWS, together)
     ]
-    compile, *runs = fault_report.checks(expected, Path())
+    compile, *steps = fault_report.checks(dict(enumerate(expected)), Path())
+    runs = steps[1::2]  # Each follows a check of its file's size.
     assert status(compile) == 0
     for number, (type, _, _, right, wrong) in enumerate((*ROWS, together)):
         for result in (*right, *wrong):

@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import IREE, RIGHT, build_folder, halo, plugin, timer
+from support import IREE, RIGHT, build_folder, halo, needs, plugin, timer
 
 MI300X = "AMD Instinct MI300X,gfx942:sramecc+:xnack-"
 W7900 = "AMD Radeon PRO W7900,gfx1100"
@@ -15,14 +15,22 @@ SECOND = "://GPU-a1a1a1a1-a1a1-a1a1-a1a1-a1a1a1a1a1a1"
 
 @pytest.fixture(scope="module")
 def drivers(tmp_path_factory):
+    needs("gcc", "gcc")
     folder, source = tmp_path_factory.mktemp("drivers"), Path(__file__).with_name("driver.c")
     wanted = re.findall(rb"hip[A-Z]\w+(?=\0)", IREE.tool("iree-run-module").read_bytes())
-    rest = (
-        f"__attribute__((weak)) int {name.decode()}() {{ return 999; }}" for name in set(wanted)
-    )
-    (folder / "rest.c").write_text("\n".join(rest))
+    rest = (f"__attribute__((weak)) int {n.decode()}() {{ return other(); }}" for n in set(wanted))
+    (folder / "rest.c").write_text("\n".join(["int other(void);", *rest]))
     library = folder / "libcuda.so"
-    argv = ["gcc", "-shared", "-fPIC", source, folder / "rest.c", "-ldl", "-o", library]
+    argv = [
+        "gcc",
+        "-shared",
+        "-fPIC",
+        source,
+        folder / "rest.c",
+        "-ldl",
+        "-o",
+        library,
+    ]
     subprocess.run(argv, check=True)
     (folder / "libamdhip64.so").symlink_to(library)
     return folder
@@ -143,3 +151,37 @@ def test_a_compiler_that_lacks_the_newest_ptx_falls_back(having):
     build = build_folder(iree_compile='case "$*" in *sm_12*) exit 1;; esac')
     run = halo("compile", "double.mlir", "--device=cuda", build, **having("NVIDIA RTX 5090,12.0"))
     assert run.record["device"] == "cuda-sm89"
+
+
+def test_a_card_that_is_out_of_memory_is_nobodys_fault(having):
+    rule = "{'xfail': [{'case': 'toy.a', 'stage': 'run', 'reason': 'It crashes.'}]}"
+    cases = plugin(f"double('toy.a', expectations={rule})")
+    record = halo("check", "toy", cases, "--device=hip", status=3, **having(MI300X, FULL=1)).record
+    assert (record["outcome"], record["cause"]) == ("error", "environment")
+    assert "the card is out of memory" in record["message"]
+
+
+def test_the_path_of_the_drivers_library_reaches_detection_here_and_in_a_pack(having, drivers):
+    machine, flag = {**having(MI300X), "LD_LIBRARY_PATH": ""}, f"--hip_dylib_path={drivers}"
+    assert halo("fetch", "double.mlir", "--device=hip", flag, **machine).record["machine"]["gpu"]
+    halo("pack", "double.mlir", *RIGHT, "--device=hip-gfx942", flag, "-okit", records=False)
+    subprocess.run("kit/run.sh", env={**machine, "HALO_LOCK_DIR": "locks"}, check=True)
+    assert Path("opened").read_text().split() == ["0"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["--device=hip", "--hip_default_index=1"],
+        ["--device=hip:1", "--hip_default_index=0"],
+        [f"--device=hip{SECOND}"],
+        [f"--device=hip{SECOND.replace('-a', 'a').replace('GPU', 'GPU-')}"],
+    ],
+)
+def test_a_card_is_picked_as_irees_tools_would(having, options):
+    run = halo("check", "double.mlir", *RIGHT, *options, status=3, **having(W7900, MI300X, FULL=1))
+    assert (run.record["device"], Path("opened").read_text().split()) == ("hip-gfx942", ["1"])
+
+
+def test_an_unknown_uuid_gets_the_list_of_cards(having):
+    assert "hip://GPU-a0a0" in detect(f"hip{SECOND}", having(MI300X), status=3)["message"]

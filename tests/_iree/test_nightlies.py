@@ -9,12 +9,19 @@ from builds import build
 from server import serving_folder
 from support import RIGHT, build_folder, halo, write
 
+from halo_core._investigate.bisect import Candidates
+from halo_core._run.session import Session
+from halo_core._system.progress import Observer
+from halo_core._values.errors import UsageError
+from halo_core._values.options import Options
+
 JOB = ("double.mlir", *RIGHT)
 NIGHTS = [f"9.2.0rc2026010{day}" for day in (1, 2, 3)]
+EARLIER = [f"9.1.0rc2025120{day}" for day in (1, 2, 3)]  # The second became the release.
 PLACES = {"compiler": "iree/compiler/_mlir_libs", "runtime": "iree/_runtime_libs"}
 
 
-def wheel(folder, part, version, tools, tag="py3-none-any"):
+def wheel(folder, part, version, tools, tag="py3-none-any", night=None):
     stem = f"iree_base_{part}-{version}"
     path = Path(folder, f"{stem}-{tag}.whl")
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -22,6 +29,8 @@ def wheel(folder, part, version, tools, tag="py3-none-any"):
         for tool in Path(tools, "tools").iterdir():
             if (tool.name == "iree-compile") == (part == "compiler"):
                 file.write(tool, f"{PLACES[part]}/{tool.name}")
+        if part == "compiler":
+            file.writestr("iree/compiler/version.py", f'VERSION = "{night or version}"')
         about = f"Metadata-Version: 2.1\nName: iree-base-{part}\nVersion: {version}"
         file.writestr(f"{stem}.dist-info/METADATA", about)
         file.writestr(f"{stem}.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
@@ -33,8 +42,10 @@ def page(cache, monkeypatch):
     """The option for a page of nights, beside an index of two releases. The second night broke."""
     build_folder("good"), build("bad", refuses="arith.addf")
     for part in PLACES:
-        for release, tools in (("9.1.0", "good"), ("9.2.0", "bad")):
-            wheel(f"site/simple/iree-base-{part}", part, release, tools)
+        for release, tools, night in (("9.1.0", "good", EARLIER[1]), ("9.2.0", "bad", NIGHTS[2])):
+            wheel(f"site/simple/iree-base-{part}", part, release, tools, night=night)
+        for night in EARLIER:
+            wheel(f"site/download/iree-{night}", part, night, "good")
         for night, tools in zip(NIGHTS, ("good", "bad", "bad"), strict=True):
             wheel(f"site/download/iree-{night}", part, night, tools)
         wheel("site/download/other", part, "9.2.0rc20260105", "bad", "cp27-cp27m-win32")
@@ -67,7 +78,6 @@ def test_records_hold_the_version_that_a_name_stood_for(page):
     assert from_folder.record["toolchain"]["version"] == NIGHTS[0]
 
 
-@pytest.mark.full
 def test_a_release_is_narrowed_to_a_night(page):
     search = (*JOB, "--good=9.1.0", "--bad=latest", page)
     assert halo("bisect", *search).records[-1]["first_bad"] == "9.2.0"
@@ -92,3 +102,14 @@ def test_a_toolchains_folder_keeps_its_name():
     build_folder("nightly")
     record = halo("compile", *JOB[:1], "--iree=nightly", "--offline").record
     assert record["toolchain"]["version"] is None
+
+
+def test_nights_and_releases_are_in_the_order_of_their_dates(page):
+    with Session(Options(find_links=(page.partition("=")[2],)), Observer()) as session:
+        found = Candidates(session, (), nights=True)
+        assert found.nights("9.1.0", "9.2.0") == [EARLIER[2], *NIGHTS[:2]]
+        assert found.names(EARLIER[0], "9.2.0") == [EARLIER[0], "9.1.0", "9.2.0"]
+        assert found.names(EARLIER[2], "9.2.0") == [EARLIER[2], "9.2.0"]
+        found.check("9.1.0", EARLIER[2])
+        with pytest.raises(UsageError, match="later than"):
+            found.check(EARLIER[2], "9.1.0")

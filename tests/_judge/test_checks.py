@@ -11,7 +11,7 @@ from support import RIGHT, halo, plugin, write
 
 from halo_core import Case, File, Module, UsageError
 from halo_core._builtin.checks import halo_checks
-from halo_core._run import judge as _judge
+from halo_core._judge.checks import Target, check, checks_for
 from halo_core._values.results import validate_checks
 
 KNOWN = {check.name: check for check in halo_checks()}
@@ -27,8 +27,8 @@ def judge(checks, actual, expected, **sample):
     case = Case("t.t", [Module(File("x"))], expected=["1"], checks=checks)
     validate_checks(case, KNOWN)
     expected = np.asarray(expected)
-    reference = _judge.Reference(expected, **(sample or {"shape": expected.shape}))
-    return _judge.judge(case, [np.asarray(actual)], [reference], KNOWN)
+    reference = Target(expected, **(sample or {"shape": expected.shape}))
+    return check(0, np.asarray(actual), reference, checks_for(case, 0), KNOWN)
 
 
 @pytest.mark.parametrize("checks", EVERY_CHECK)
@@ -37,7 +37,7 @@ def test_every_check_takes_the_truth_and_nothing_else(checks, type):
     random = np.random.default_rng(0)
     truth = random.normal(size=(8, 50)).astype(type)
     right = judge(checks, truth, truth)
-    assert not right.failures and not right.warnings
+    assert not right.failures and not right.weakness
     poisoned = truth.copy()
     poisoned[3, 7] = np.nan
     for wrong in (
@@ -55,7 +55,7 @@ def test_the_limit_that_a_failure_offers_does_pass(checks, seed):
     random = np.random.default_rng(seed)
     truth = random.normal(size=(8, 50)) * 10.0 ** random.integers(0, 6)
     actual = truth * random.normal(1, 0.9, truth.shape)
-    message = judge(checks, actual, truth).failures[0][0]
+    message = judge(checks, actual, truth).failures[0]
     option, value = re.search(r"(\w+)=(\S+) would have passed", message).groups()
     ((name, options),) = checks.items()
     assert not judge({name: {**options, option: float(value)}}, actual, truth).failures
@@ -90,9 +90,9 @@ def test_a_sample_is_compared_at_its_positions_and_nan_is_found_anywhere():
     whole = np.arange(12.0).reshape(3, 4)
     sample = {"shape": (3, 4), "index": np.array([1, 6])}
     assert not judge({}, whole, [1.0, 6.0], **sample).failures
-    assert "[1, 2], is 6, expected 7" in judge({}, whole, [1.0, 7.0], **sample).failures[0][0]
+    assert "[1, 2], is 6, expected 7" in judge({}, whole, [1.0, 7.0], **sample).failures[0]
     whole[2, 3] = np.nan
-    assert "[2, 3]" in judge({}, whole, [1.0, 6.0], **sample).failures[0][0]
+    assert "[2, 3]" in judge({}, whole, [1.0, 6.0], **sample).failures[0]
 
 
 @pytest.mark.parametrize(
@@ -122,8 +122,9 @@ def test_a_failure_shows_the_worst_element_and_gets_no_time():
 
 def test_nan_fails_with_a_reference_or_without():
     halo("check", "double.mlir", "--input=4xf32=1 nan 3 4", RIGHT[1], "--atol=1e9", status=1)
-    assert "not finite" in halo("check", "double.mlir", "--input=4xf32=inf", status=1).err
-    assert "finite only" in halo("check", "double.mlir", RIGHT[0], records=False).out
+    alone = ("check", "double.mlir", "--reference=none")
+    assert "NaN or infinite" in halo(*alone, "--input=4xf32=inf", status=1).err
+    assert "finite only" in halo(*alone, RIGHT[0], records=False).out
 
 
 def test_relative_tolerance():
@@ -135,7 +136,8 @@ def test_relative_tolerance():
 def test_a_check_that_cannot_fail_and_inputs_of_zeros_are_pointed_out():
     assert "cannot fail" in halo("check", "double.mlir", *RIGHT, "--atol=8").err
     assert "cannot fail" not in halo("check", "double.mlir", *RIGHT, "--atol=7.9").err
-    assert "all zeros" in halo("check", "double.mlir", "--input=4xf32").record["warnings"][0]
+    zeros = halo("check", "double.mlir", "--input=4xf32", status=3).record
+    assert zeros["outcome"] == "unchecked" and "all zeros" in zeros["warnings"][0]
 
 
 def test_element_types_that_iree_run_module_mishandles():

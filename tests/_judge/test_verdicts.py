@@ -10,7 +10,7 @@ from support import DOUBLE, IREE, RIGHT, build_folder, halo, plugin, write
 
 import halo_core
 from halo_core import Case, File, Generated, Module, Tensor, UsageError
-from halo_core._investigate.agreement import differing
+from halo_core._judge.comparator import fixed, judge
 from halo_core._values.expectations import Xfail
 
 LOG = DOUBLE.replace("arith.addf %x, %x", "math.log %x")
@@ -84,11 +84,13 @@ def test_with_no_reference_the_sides_are_held_against_each_other():
 
 def test_rounding_is_no_difference_and_one_wrong_element_is():
     base = np.random.default_rng(0).normal(size=100_000).astype("f4")
-    assert not differing(base, base * (1 + 1e-5), 1e-3).any()
+    assert judge(base * (1 + 1e-5), fixed(base, "f32", 1e-3)).answer == "right"
     head = base.copy()
     head[7] += 0.1
-    assert list(np.flatnonzero(differing(base, head, 1e-3))) == [7]
-    assert differing(np.arange(999), np.arange(999).clip(1), 0).sum() == 1
+    assert (
+        "1 of 100000 elements are wrong; at [7]" in judge(head, fixed(base, "f32", 1e-3)).sentence
+    )
+    assert judge(np.arange(999).clip(1), fixed(np.arange(999), "i64", 0)).answer == "wrong"
 
 
 def test_strict_makes_no_answer_an_error():

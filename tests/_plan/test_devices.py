@@ -157,3 +157,16 @@ def test_a_device_for_another_cpu_is_not_this_machine():
     """
     run = halo("check", "double.mlir", *RIGHT, plugin(code=code), "--device=board", status=3)
     assert "compiled for riscv64" in run.err and run.record["machine"]["sku"] is None
+
+
+def test_a_plugins_copy_of_vmvx_takes_no_rule_or_golden_of_the_cpus():
+    code = """
+        @hookimpl
+        def halo_devices():
+            yield Device("copy", "local-task", compile_flags=["--iree-hal-target-backends=vmvx"])
+    """
+    rule = {"case": "toy.a", "on": "cpu", "stage": "check", "reason": "LLVM's own fault."}
+    tables = {"xfail": [rule], "golden": {"toy.a": {"default": {"cpu": {"dispatches": 0}}}}}
+    cases = plugin(f"double('toy.a', expectations={tables})", code=code)
+    for record in halo("check", "toy", cases, "--device=copy", "--device=vmvx").records:
+        assert (record["outcome"], record["gates"]) == ("pass", [])

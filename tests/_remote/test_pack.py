@@ -102,7 +102,7 @@ def test_a_pack_gives_the_records_of_a_local_run_from_any_folder(monkeypatch):
 
 def test_files_and_tools_are_stored_once_and_nothing_names_this_machines_folders(cache):
     pack("toy", plugin(*TWO))
-    assert len([*Path("kit/files").glob("*.vmfb")]) == 1
+    assert len([*Path("kit/files").glob("*.vmfb")]) == 2  # And the one that echoes inputs.
     assert len([*Path("kit/runtime").glob("*/bin/*")]) == 2
     assert str(Path.cwd()) not in Path("kit/run.sh").read_text()
     shutil.rmtree(cache)
@@ -261,7 +261,8 @@ class TestWhatComesBack:
         reseal()
         assert halo("collect", "kit", status=3).outcomes["toy.a"] == "error"
         self.restore()
-        result.with_name("time2.out").write_text('{"benchmarks": [{"run_type": "iteration"}]}')
+        (timed,) = result.parents[1].glob("*/time2.out")
+        timed.write_text('{"benchmarks": [{"run_type": "iteration"}]}')
         reseal()
         assert halo("collect", "kit", status=1).outcomes["toy.a"] == "fail"
         manifest = json.loads(Path("kit/pack.json").read_text())

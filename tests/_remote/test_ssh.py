@@ -18,6 +18,7 @@ from support import (
     build_folder,
     halo,
     is_running,
+    needs,
     plugin,
     start,
     timer,
@@ -33,6 +34,7 @@ ON = "--on=ssh://Lab"
 
 @pytest.fixture(scope="module")
 def keys(tmp_path_factory):
+    needs("ssh-keygen", "openssh-client"), needs("/usr/sbin/sshd", "openssh-server")
     folder = tmp_path_factory.mktemp("keys")
     for name in ("host", "user"):
         subprocess.run(["ssh-keygen", "-qt", "ed25519", "-N", "", "-f", folder / name], check=True)
@@ -103,6 +105,7 @@ def processes_there():
 
 
 def test_check_and_bench_run_there_and_send_only_what_it_lacks(sshd):
+    needs("time", "time")
     write("far/.bashrc", "printf Welcome")
     write("bf16.mlir", DOUBLE.replace("f32", "bf16"))
     write("large.mlir", DOUBLE.replace("4xf32", big := "700000xf32"))
@@ -200,6 +203,7 @@ def test_it_waits_for_the_hosts_device_lock_and_holds_it_to_measure(sshd):
 
 @pytest.mark.releases
 def test_a_host_of_another_architecture_emulates_and_gives_no_time(sshd):
+    needs("qemu-aarch64", "qemu-user")
     record = halo("bench", "double.mlir", *RIGHT, ON, "--device=cpu-aarch64").record
     assert record["machine"]["sku"] == "cpu-aarch64-emulated" and "latency" not in record["metrics"]
 

@@ -3,14 +3,13 @@
 import contextlib
 import re
 import shlex
-import shutil
 from pathlib import Path
 
 import programs
 import pytest
 from browser import chromium
 from saved import comparison, job, runs, save, wrong
-from support import RIGHT, halo, write
+from support import RIGHT, halo, needs, write
 
 pytestmark = [pytest.mark.browser, pytest.mark.xdist_group("browser")]
 
@@ -71,7 +70,7 @@ def page(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def browser(tmp_path_factory):
-    program = shutil.which("chromium") or pytest.skip("chromium is not on PATH")
+    program = needs("chromium", "chromium")
     with chromium(program, tmp_path_factory.mktemp("profile")) as tab:
         yield tab
 

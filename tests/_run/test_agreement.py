@@ -41,9 +41,9 @@ def test_rounding_in_a_result_that_cancels_is_no_difference():
 def test_a_wrong_head_is_broken_by_the_interpreters_word():
     record = compare(0, 1e-3, status=1)
     assert record["verdict"] == "broken"
-    assert "The interpreter agrees with the base" in record["message"]
+    assert "differs from interpreter" in record["message"]
 
 
 def test_a_head_that_mends_a_wrong_base_is_not_broken():
     record = compare(1e-3, 0, status=0)
-    assert "base: output 0 is wrong by the interpreter" in record["warnings"][-1]
+    assert "base: it is wrong, and is timed all the same" in record["warnings"][-1]

@@ -4,7 +4,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import IREE, RIGHT, build_folder, halo, plugin, write
+from support import IREE, RIGHT, build_folder, halo, needs, plugin, write
 
 ARM = ("double.mlir", *RIGHT, "--device=cpu-aarch64")
 EM_AARCH64 = 183
@@ -38,11 +38,13 @@ def test_what_a_plugins_emulator_runs_is_checked_and_never_timed_or_gated():
 def test_a_missing_emulator_or_runtime_is_named():
     assert "no-such, is not installed" in halo("check", *board(emulator="no-such"), status=3).err
     assert "lacks iree-run-module" in halo("check", *board(runtime="."), status=2).err
+    needs("qemu-aarch64", "qemu-user")
     assert "no runtime for aarch64" in halo("check", *ARM, build_folder(), status=3).err
 
 
 @pytest.mark.releases
 def test_aarch64_is_checked_under_qemu_here_and_in_a_pack():
+    needs("qemu-aarch64", "qemu-user")
     local = halo("bench", *ARM).record
     halo("check", "double.mlir", RIGHT[0], "--expected_output=4xf32=2", ARM[-1], status=1)
     assert "Could not open" in halo("check", *ARM, status=3, QEMU_LD_PREFIX="/no/such").err

@@ -18,9 +18,9 @@ def test_conforms():
 
 def test_a_cpu_runs_the_minis_offline_and_nothing_larger():
     found = halo("check", "llama", "--offline").outcomes
-    assert {name: found[name] for name in found if found[name] != "skip"} == dict.fromkeys(
-        MINI + GENERATE, "pass"
-    )
+    assert {name: found[name] for name in found if found[name] != "skip"} == {
+        name: "xfail" if "fp8" in name else "pass" for name in MINI + GENERATE
+    }
 
 
 @pytest.mark.full

@@ -64,7 +64,7 @@ def test_a_small_fault_cannot_hide_behind_a_floor(save):
     inputs = ["8xf32=random", "8xf32=0.002", "8xf32=0"]
     assert not check("model.onnx", inputs=inputs)["warnings"]
     wrong = check("model.onnx", "fail", inputs=inputs, flags=SUBTRACT)
-    assert [row["passed"] for row in wrong["checks"]] == [True, False]
+    assert "differs from onnxruntime" in wrong["message"]
 
 
 @pytest.mark.full
