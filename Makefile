@@ -22,9 +22,9 @@ quick: $(VENV)/.export
 test: $(VENV)/.test
 	$(BIN)/pytest -q -n auto --dist loadgroup
 
-# What needs more than Python: the package index, the Hugging Face hub, torch, Vulkan and Chromium.
+# What is slow, or needs more than Python: the package index, the hub, torch, Vulkan, Chromium.
 test-extra: $(VENV)/.export
-	$(BIN)/pytest -q -n auto -m "(hub or export or vulkan or releases or browser) and not full"
+	$(BIN)/pytest -q -n auto --dist loadgroup -m "(slow or hub or export or vulkan or releases or browser) and not full"
 
 # What is too slow for CI. Every production-size model is compiled for gfx942, against its goldens.
 test-full: $(VENV)/.export

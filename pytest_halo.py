@@ -49,4 +49,4 @@ def pytest_configure(config: "pytest.Config") -> None:
     ]
     argv += ["--offline"] if config.getoption("halo_offline") else []
     argv += [*(config.getoption("halo_option") or ()), "--", *targets]
-    config.pluginmanager.register(_pytest.Plugin(config, argv), "halo-jobs")
+    config.pluginmanager.register(_pytest.JobsPlugin(config, argv), "halo-jobs")

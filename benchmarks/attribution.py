@@ -10,14 +10,15 @@ import tempfile
 import time
 from pathlib import Path
 
-from halo_core._investigate.compare import plan
-from halo_core._run.driver import execute
+from halo_core._commands.compare.record import Comparison
+from halo_core._commands.compare.task import plan
+from halo_core._run.driver import SelectionRun
 from halo_core._run.session import Session
 from halo_core._system import files
 from halo_core._system.folders import data_folder
 from halo_core._system.progress import Observer
-from halo_core._values.options import Deciding, Options, Setup
-from halo_core._values.records import Comparison, Record
+from halo_core._values.options import CompareOptions, Options, SideOptions
+from halo_core._values.records import Record
 
 
 class Clock(Observer):
@@ -59,12 +60,12 @@ def main() -> None:
         script = slowing(arguments.dispatch, arguments.sines)
         # The script's path is in the compile's key, so it lies where a later run finds it.
         files.replace(path := data_folder() / "slowing.sed", script.encode())
-        head = Setup(flags=(f"--iree-hal-preprocess-executables-with=sed -E -f {path}",))
-        deciding = Deciding(budget=arguments.budget, evidence=Path(folder))
-        pairs, task = plan(session, Setup(), head, deciding)
+        head = SideOptions(flags=(f"--iree-hal-preprocess-executables-with=sed -E -f {path}",))
+        deciding = CompareOptions(budget=arguments.budget, evidence=Path(folder))
+        pairs, task = plan(session, SideOptions(), head, deciding)
         for _ in range(arguments.comparisons):
             records: list[Record] = []
-            execute(pairs, [records.append], session, task)
+            SelectionRun(pairs, [records.append], session, task).execute()
             (record,) = (found for found in records if isinstance(found, Comparison))
             if not record.dispatches:
                 print(f"{record.word}: {record.message} {record.warnings}")

@@ -16,12 +16,13 @@ from pathlib import Path
 
 import attrs
 
-from halo_core._investigate.compare import plan
-from halo_core._run.driver import execute
+from halo_core._commands.compare.record import Comparison
+from halo_core._commands.compare.task import plan
+from halo_core._run.driver import records_of
 from halo_core._run.session import Session
 from halo_core._system.progress import Observer
-from halo_core._values.options import Deciding, Options, Setup
-from halo_core._values.records import Comparison, Record
+from halo_core._values.options import CompareOptions, Options, SideOptions
+from halo_core._values.records import Record
 
 PLUGIN = """
 from pathlib import Path
@@ -60,7 +61,7 @@ def main() -> None:
     parser.add_argument("--comparisons", type=int, default=300)
     parser.add_argument("--busy", action="store_true", help="run a busy process beside them")
     arguments = parser.parse_args()
-    deciding = Deciding(
+    deciding = CompareOptions(
         threshold=arguments.threshold / 100, budget=arguments.budget, always_measure=True
     )
     records: list[Record] = []
@@ -76,10 +77,10 @@ def main() -> None:
             stack.callback(busy.kill)
         options = Options(targets=("probe",), plugins=(folder / "probe.py",), devices=("cpu-sync",))
         session = stack.enter_context(Session(options, Observer()))
-        pairs, task = plan(session, Setup(), Setup(variant="head"), deciding)
+        pairs, task = plan(session, SideOptions(), SideOptions(variant="head"), deciding)
         start = time.monotonic()
         for _ in range(arguments.comparisons):
-            execute(pairs, [records.append], session, attrs.evolve(task, explains=False))
+            records += records_of(session, pairs, attrs.evolve(task, explains=False))
     report(
         [r for r in records if isinstance(r, Comparison)], (time.monotonic() - start) / len(records)
     )

@@ -108,12 +108,10 @@ def interpreted(target: str, folder: Path) -> None:
         for job in session.plan(runs=True):
             with Leases(session.cache, job.label) as leases:
                 built, start = build(job, "check", leases), time.monotonic()
-                results = interpreting.evaluate(built, leases, "input")
+                results = interpreting.evaluate(built, "input")
                 seconds = time.monotonic() - start
                 arrays = [each.values.astype(dtype(each.element)) for each in results]
-                found = ResultJudge(job, built, session.registry.checks, leases, 0).judge(
-                    arrays, list
-                )
+                found = ResultJudge(job, built, session.registry.checks, 0).judge(arrays, list)
                 errors = ", ".join(
                     f"{r.name} {r.error:.2g} of {r.limit:.2g}" for r in found.rows if r.limit
                 )

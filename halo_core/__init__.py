@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from halo_core._api import bench, check, compare, list_cases
+    from halo_core._api import bench, check, compare, list_cases, locate, profile, tune
     from halo_core._plan.functions import function_cases
     from halo_core._values.artifacts import (
         File,
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         seeded_weights,
     )
     from halo_core._values.cases import Case, Module, Variant
+    from halo_core._values.commands import Command, RunnerScheme
     from halo_core._values.devices import Device
     from halo_core._values.errors import HaloError, UsageError
     from halo_core._values.exported import exported_case
@@ -31,7 +32,8 @@ if TYPE_CHECKING:
     from halo_core._values.version import __version__
 else:
     _HOMES = {
-        "_api": "bench check compare list_cases",
+        "_api": "bench check compare list_cases locate profile tune",
+        "_values.commands": "Command RunnerScheme",
         "_plan.functions": "function_cases",
         "_values.artifacts": "File Generated Synthetic Tensor Url seeded_tensor seeded_weights",
         "_values.cases": "Case Module Variant",
@@ -62,6 +64,7 @@ __all__ = [
     "Call",
     "Case",
     "Check",
+    "Command",
     "Device",
     "Download",
     "Fetcher",
@@ -75,6 +78,7 @@ __all__ = [
     "Output",
     "Reference",
     "Result",
+    "RunnerScheme",
     "Synthetic",
     "Tensor",
     "Toolchain",
@@ -90,6 +94,9 @@ __all__ = [
     "function_cases",
     "hookimpl",
     "list_cases",
+    "locate",
+    "profile",
     "seeded_tensor",
     "seeded_weights",
+    "tune",
 ]

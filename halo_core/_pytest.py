@@ -11,10 +11,12 @@ import click
 import pytest
 
 from halo_core import _api
-from halo_core._cli import options
+from halo_core._commands.run.planning import plan
+from halo_core._console import options
 from halo_core._history import runs as _history
+from halo_core._remote.sessions import open_session
 from halo_core._reports import figures
-from halo_core._run.driver import Run
+from halo_core._run.driver import SelectionRun
 from halo_core._values.errors import HaloError
 from halo_core._values.jobs import Job
 from halo_core._values.options import Options
@@ -46,7 +48,7 @@ def _warn(text: str) -> None:
     warnings.warn_explicit(figures.printable(text), UserWarning, _ROOT, 0)
 
 
-class Plugin:
+class JobsPlugin:
     """One for each process. halo's own locks keep the measurements of xdist's workers apart."""
 
     def __init__(self, config: pytest.Config, argv: Sequence[str]) -> None:
@@ -55,7 +57,7 @@ class Plugin:
         self.needs_check = self._goal == "check"
         self._run: str = getattr(config, "workerinput", {}).get("halo_run") or _history.new_run()
         self._stack = contextlib.ExitStack()
-        self._driver: Run | None = None
+        self._driver: SelectionRun | None = None
         self._records: dict[str, Record] = {}
         self._skipped: list[bool] = []
         config.add_cleanup(self._close)
@@ -63,13 +65,13 @@ class Plugin:
         if config.args_source != pytest.Config.ArgsSource.ARGS:
             config.args = []  # The jobs stand in for the tests in this folder.
 
-    def _open(self) -> Run:
+    def _open(self) -> SelectionRun:
         if self._driver is None:
-            session = self._stack.enter_context(
-                _api.open_session(self._options, _api.Forwarder(_warn))
+            session = self._stack.enter_context(open_session(self._options, _api.Forwarder(_warn)))
+            units, task = plan(session, self._goal)
+            self._driver = SelectionRun(
+                units, [self._note], session, task, name=self._run, is_whole=False
             )
-            units, task = _api.plan(session, self._goal)
-            self._driver = Run(units, [self._note], session, task, name=self._run, is_whole=False)
         return self._driver
 
     def _note(self, record: Record) -> None:
@@ -91,10 +93,7 @@ class Plugin:
         try:
             driver = self._open()
             for job in (job for job in jobs if job.label not in self._records):
-                if job.label in driver.kept:
-                    driver.publish(driver.kept[job.label])
-                else:
-                    driver.execute([(job,)])
+                driver.execute_some([(job,)])
         except BaseException:
             self._close()  # An interrupt, such as a test's timeout, ends a session for good.
             raise
@@ -135,7 +134,7 @@ class Plugin:
 
 
 class Jobs(pytest.Collector):
-    def __init__(self, *, plugin: Plugin, **arguments: Any) -> None:
+    def __init__(self, *, plugin: JobsPlugin, **arguments: Any) -> None:
         super().__init__(**arguments)
         self._plugin = plugin
 
@@ -167,7 +166,7 @@ def _can_mark(tag: str) -> bool:
 
 
 class JobItem(pytest.Item):
-    def __init__(self, *, job: Job, plugin: Plugin, **arguments: Any) -> None:
+    def __init__(self, *, job: Job, plugin: JobsPlugin, **arguments: Any) -> None:
         super().__init__(**arguments)
         self._job = job
         self._plugin = plugin
@@ -191,7 +190,7 @@ class JobItem(pytest.Item):
 class MeansItem(pytest.Item):
     """Holds each corpus's mean against the history, which its members have no gate on."""
 
-    def __init__(self, *, members: Sequence[Job], plugin: Plugin, **arguments: Any) -> None:
+    def __init__(self, *, members: Sequence[Job], plugin: JobsPlugin, **arguments: Any) -> None:
         super().__init__(**arguments)
         self._members, self._plugin = members, plugin
 

@@ -175,7 +175,7 @@ def _judging(case: Case, device: str = "cpu") -> Iterator[Callable[[Any], bool]]
             if ROUNDING not in job.case.checks and not any(one.is_too_wide for one in found):
                 return True
             built, known = _build(job, "check", leases), session.registry.checks
-            judge = _ResultJudge(job, built, known, leases, _policy.THOROUGH)
+            judge = _ResultJudge(job, built, known, _policy.THOROUGH)
             return not judge.judge(results, list).failures
 
         yield passes

@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 # Those with extras to import, which few runs need.
-_NOT_IMPORTED = ("halo_core._cluster", "halo_core._cli.worker", "halo_core._pytest")
+_NOT_IMPORTED = ("halo_core._cluster", "halo_core._commands.worker", "halo_core._pytest")
 _NOT_IMPORTED += ("halo_core.export", "halo_core.testing")
 
 

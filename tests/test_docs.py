@@ -71,7 +71,7 @@ def test_the_tutorial():
     assert re.search(r"mine.block@mini +cpu +pass +relative_rms", follow("tutorial.md"))
 
 
-@pytest.mark.full
+@pytest.mark.slow
 def test_the_slurm_script(monkeypatch):
     (script,) = blocks("cluster.md", "python")
     write("slurm.py", script)

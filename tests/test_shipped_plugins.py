@@ -50,7 +50,7 @@ def test_every_mini_and_smoke_kernel_compiles_or_says_why(device):
     assert_passes_or_says_why("compile", device, *SMALLEST)
 
 
-@pytest.mark.full
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "device", ["vmvx", "cpu-aarch64", pytest.param("vulkan", marks=pytest.mark.vulkan)]
 )

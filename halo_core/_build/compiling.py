@@ -2,35 +2,51 @@
 
 import functools
 import json
+import operator
 import os
 import shutil
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from msgspec import Struct, convert, structs
 
 from halo_core._build.files import fetch, local_in
 from halo_core._cache.leases import Leases, core_digest
 from halo_core._cache.store import Entry, Store, fingerprint, make_key
-from halo_core._iree import compiler, cpus, modules, parameters, runtime, signatures, toolchains
+from halo_core._iree import (
+    compiler,
+    cpus,
+    modules,
+    parameters,
+    phases,
+    runtime,
+    signatures,
+    toolchains,
+)
 from halo_core._iree import flags as iree_flags
 from halo_core._system import machine
 from halo_core._system.files import files_under
 from halo_core._system.process import Supervisor
 from halo_core._system.progress import shown
 from halo_core._values.artifacts import File
-from halo_core._values.errors import Failure, HaloError, Unavailable, UsageError
+from halo_core._values.errors import Failure, HaloError, ToolFailure, Unavailable, UsageError
 from halo_core._values.programs import LocalFile
 from halo_core._values.records import to_dict
 from halo_core._values.toolchain import Toolchain
 
+if TYPE_CHECKING:
+    from halo_core import _ir
+    from halo_core._ir import Op
+
 # The compiler's arguments, from a source's name and flags; and what runs them in a folder.
-Command = Callable[[Toolchain, str, Sequence[str]], list[str]]
+MakeArgv = Callable[[Toolchain, str, Sequence[str]], list[str]]
 Work = Callable[[Supervisor, Toolchain, Sequence[str], Path], Mapping[str, Any]]
 
+# What these leave has the compiler's format, and so can be shared with any other halo.
+_COMPILERS_OWN = (compiler.compile_in, compiler.invoke_in, phases.generic_in)
 _PRINTING = threading.Lock()
 
 
@@ -106,6 +122,14 @@ def recipe(
     )
 
 
+def outline(leases: Leases, toolchain: Toolchain, source: LocalFile) -> "Op":
+    """Return a source as it is written, without its large constants."""
+    from halo_core import _ir
+
+    compiler.stage(source.path, staged := leases.scratch() / f"module{source.path.suffix}")
+    return _ir.parse(phases.outline(leases.cache.supervisor, toolchain, staged)).op
+
+
 def toolchain_digest(store: Store, toolchain: Toolchain) -> str:
     """Return one digest of the compiler and the runtime together."""
     files = (*toolchains.compiler_files(toolchain), *toolchains.runtime_files(toolchain))
@@ -176,14 +200,12 @@ class Compiler:
     def front_end(self, recipe: Recipe) -> str | None:
         """Return the dialect that IREE's front end has to lower, if the source has one."""
 
-        def find(folder: Path) -> dict[str, str | None]:
-            compiler.stage(recipe.files[recipe.source].path, staged := folder / recipe.source)
-            text = compiler.plain_text(self._supervisor, self._toolchain, staged)
-            staged.unlink()
-            return {"dialect": signatures.front_end(text)}
+        source = recipe.files[recipe.source]
 
-        key = ["front end", recipe.files[recipe.source].digest]
-        return cast(str | None, self._leases.facts(key, find)["dialect"])
+        def find(_: Path) -> dict[str, str | None]:
+            return {"dialect": signatures.front_end(outline(self._leases, self._toolchain, source))}
+
+        return cast(str | None, self._leases.facts(["front end", source.digest], find)["dialect"])
 
     def _given(self, binary: LocalFile) -> Compiled:
         modules.refuse_foreign(binary.path, binary.name)
@@ -200,17 +222,33 @@ class Compiler:
         key = ["exports", binary.digest]
         return convert(self._leases.facts(key, read), modules.Interface)
 
-    def ir(self, recipe: Recipe, phase: str) -> str:
-        """Return the IR after a `--compile-to` phase, without its large constants."""
-        command = functools.partial(compiler.phase_command, phase)
-        entry = self.ensure(recipe, command, compiler.invoke_in)
-        return (entry.folder / compiler.IR).read_text(errors="replace")
+    def ir(self, recipe: Recipe, phase: str, *printing: str) -> Path:
+        """Return a file of the IR after a `--compile-to` phase, in generic form."""
+        command = functools.partial(phases.generic_command, phase, printing=printing)
+        return self.ensure(recipe, command, phases.generic_in).folder / phases.IR
+
+    def module(self, recipe: Recipe, phase: str, *printing: str) -> "_ir.IrModule":
+        """Return the IR after a phase, without its large constants."""
+        from halo_core import _ir
+
+        return _ir.read(self.ir(recipe, phase, *phases.BRIEF, *printing))
+
+    def declared(
+        self, recipe: Recipe, function: str | None, side: str
+    ) -> list[signatures.Declared | None]:
+        """Return the types of each "input" or each "output" of a function, or of the only one."""
+
+        def find(_: Path) -> dict[str, object]:
+            return {"types": signatures.declared(self.module(recipe, "abi").op, function, side)}
+
+        found = self._leases.facts(["declared", self.digest, recipe.content, function, side], find)
+        return convert(found["types"], list[signatures.Declared | None])
 
     def split(self, recipe: Recipe) -> Entry:
-        """Return the module's dispatches: the IR and a benchmark of each, and where it is used."""
+        """Return the module's dispatches: the IR and a benchmark of each."""
         from halo_core._iree import dispatches
 
-        return self.ensure(recipe, dispatches.split_command, dispatches.split_in)
+        return self.ensure(recipe, dispatches.split_command, compiler.invoke_in)
 
     def resources(self, recipe: Recipe) -> Mapping[str, Mapping[str, int]]:
         """Return each AMD kernel's registers, spills and shared memory."""
@@ -221,7 +259,7 @@ class Compiler:
     def ensure(
         self,
         recipe: Recipe,
-        command: Command,
+        command: MakeArgv,
         work: Work,
         step: str | None = None,
         kind: str = "compile",
@@ -239,14 +277,14 @@ class Compiler:
             self.target_cpu(cpus.HOST) if any(map(iree_flags.targets_host, flags)) else None,
             compiler.environment(),
             os.urandom(16).hex() if any(map(iree_flags.writes_files, flags)) else None,
-            *([] if work in (compiler.compile_in, compiler.invoke_in) else [core_digest()]),
+            *([] if work in _COMPILERS_OWN else [core_digest()]),
         )
 
-        store, note = leases.cache.store, make_key("digest-of-failure", key)
+        store, note = leases.cache.store, make_key("digest-of-tool-failure", key)
         if self._keeps_failures and (known := store.recall(note)):
             if step:
                 leases.log.step(step, 0.0, True, argv=shown(argv))
-            raise _with_own_names(Failure(json.loads(known)), recipe)
+            raise _with_own_names(ToolFailure(*json.loads(known)), recipe)
 
         def build(folder: Path) -> Mapping[str, Any]:
             leases.log.say("compiling")
@@ -256,10 +294,10 @@ class Compiler:
             try:
                 facts = work(self._supervisor, self._toolchain, argv, folder)
             except HaloError as error:
-                if compiler.is_repeatable(error):
+                if isinstance(error, ToolFailure):
                     compiler.refuse_cut(recipe.files[recipe.source], str(error))
                     if self._keeps_failures:
-                        store.remember(note, json.dumps(str(error)))
+                        store.remember(note, json.dumps(error.args))
                 raise _with_own_names(error, recipe) from None
             for name, local in recipe.files.items():
                 (folder / name).unlink()
@@ -294,13 +332,9 @@ class Compiler:
         """Refuse weights that do not fit what the modules declare."""
         supervisor, toolchain = self._supervisor, self._toolchain
 
-        def check(folder: Path) -> None:
-            wanted: list[Any] = []
-            for index, source in enumerate(sources):
-                staged = folder / f"{index}{source.path.suffix}"
-                compiler.stage(source.path, staged)
-                wanted += parameters.declared(compiler.plain_text(supervisor, toolchain, staged))
-                staged.unlink()
+        def check(_: Path) -> None:
+            outlines = (outline(self._leases, toolchain, source) for source in sources)
+            wanted = [one for source in outlines for one in parameters.declared(source)]
             held = {
                 scope: [
                     (f.name, parameters.held(supervisor, toolchain, f.path, f.name)) for f in fs
@@ -351,7 +385,6 @@ class Compiler:
 
 def _with_own_names(error: HaloError, recipe: Recipe) -> HaloError:
     """Make diagnostics point at the user's files, not at the names that the compiler saw."""
-    text = str(error)
     for name, local in recipe.files.items():
-        text = text.replace(f"{name}:", f"{local.name}:")
-    return type(error)(text)
+        error = error.edited(operator.methodcaller("replace", f"{name}:", f"{local.name}:"))
+    return error

@@ -57,6 +57,7 @@ class Workload(Struct, frozen=True, kw_only=True):
 class Build(Struct, frozen=True):
     """How far a job got on its way to a program, and what stopped it."""
 
+    leases: Leases  # They keep its files.
     stage: str = "fetch"
     error: HaloError | None = None
     compiler: Compiler | None = None
@@ -91,13 +92,13 @@ class Build(Struct, frozen=True):
         program = self.program and structs.replace(self.program, inputs=tuple(inputs))
         return structs.replace(self, workload=workload, program=program)
 
-    def with_ranges(self, ranges: random_inputs.Ranges, leases: Leases) -> "Build":
+    def with_ranges(self, ranges: random_inputs.Ranges) -> "Build":
         """Return the build, with some random inputs drawn anew."""
         workload = self.whole()[1]
         inputs = list(workload.inputs)
         for position, ends in ranges.items():
             inputs[position] = random_inputs.prepare(
-                leases, workload.open_ranges[position], position, ends
+                self.leases, workload.open_ranges[position], position, ends
             )
         return self.with_inputs(inputs)
 
@@ -116,7 +117,7 @@ class Build(Struct, frozen=True):
 
 def build(job: Job, goal: str, leases: Leases) -> Build:
     """Take a job as far as `goal` needs, short of running it. What goes wrong is in the result."""
-    goal, done = job.reach(goal), Build()
+    goal, done = job.reach(goal), Build(leases)
     try:
         is_known = any(rule.stage == "compile" for rule in job.xfails)
         compiler = Compiler(leases, job.toolchain, keeps_failures=is_known)
@@ -142,8 +143,8 @@ def build(job: Job, goal: str, leases: Leases) -> Build:
                 raise misfit
             sources = [r.files[r.source] for r in workload.recipes if not r.is_compiled]
             compiler.check_weights(sources, workload.weights)
-            done = structs.replace(done, program=_program(job, done, leases))
-            done = structs.replace(done, echo=_echo(job, done, leases))
+            done = structs.replace(done, program=_program(job, done))
+            done = structs.replace(done, echo=_echo(job, done))
     except Exception as error:
         return structs.replace(done, error=as_halo_error(error))
     return done
@@ -239,8 +240,7 @@ def _declared(
 ) -> list[signatures.Declared | None]:
     """Return the types of each "input" or each "output" of a function, or of the only one."""
     if not recipe.is_compiled:
-        read = signatures.arguments if side == "input" else signatures.results
-        return read(compiler.ir(recipe, "abi"), function)
+        return compiler.declared(recipe, function, side)
     interface = compiler.compile(recipe).interface
     found = interface.exports[_function(interface, function)]
     unknown = [None] * len(found.inputs if side == "input" else found.results)
@@ -270,7 +270,7 @@ def _signature(compiler: Compiler, recipe: Recipe, name: str, function: Function
     return f"{name}({listed('input', function.inputs)}) -> ({listed('output', function.results)})"
 
 
-def _program(job: Job, built: Build, leases: Leases) -> Program:
+def _program(job: Job, built: Build) -> Program:
     """Return the program, once the case is seen to fit the function that it calls."""
     (compiler, workload), interface = built.whole(), built.modules[-1].interface
     has_assertions = any(module.interface.has_assertions for module in built.modules)
@@ -292,7 +292,7 @@ def _program(job: Job, built: Build, leases: Leases) -> Program:
         )
     modules = [module.binary for module in built.modules]
     if has_assertions:
-        recorder, driver = _for_assertions(job, built, tests or [name], leases)
+        recorder, driver = _for_assertions(job, built, tests or [name])
         modules = [recorder, *modules, driver]
     return Program(
         toolchain=job.toolchain,
@@ -311,7 +311,7 @@ def _program(job: Job, built: Build, leases: Leases) -> Program:
 
 
 def _for_assertions(
-    job: Job, built: Build, functions: Sequence[str], leases: Leases
+    job: Job, built: Build, functions: Sequence[str]
 ) -> tuple[LocalFile, LocalFile]:
     """Return the module that logs assertions, and the one that calls `functions` for that log."""
     from halo_core._iree import assertions
@@ -322,8 +322,8 @@ def _for_assertions(
     imports = {name: f for module in built.modules for name, f in module.interface.imports.items()}
     flags = assertions.target_flags(compile_flags(job, job.modules[-1]))
     driver = wrappers.logging(built.modules[-1].interface, functions)
-    recorder = _own_module(assertions.recorder(imports), flags, built, leases)
-    return recorder, _own_module(driver, wrappers.FLAGS, built, leases)
+    recorder = _own_module(assertions.recorder(imports), flags, built)
+    return recorder, _own_module(driver, wrappers.FLAGS, built)
 
 
 def _tensors(built: Build) -> tuple[int, ...]:
@@ -334,21 +334,21 @@ def _tensors(built: Build) -> tuple[int, ...]:
     return tuple(n for n, (v, type) in pairs if v.type and type[0] == "!" and not v.is_storage)
 
 
-def _echo(job: Job, built: Build, leases: Leases) -> LocalFile | None:
+def _echo(job: Job, built: Build) -> LocalFile | None:
     program = built.runnable()
     if program.logs_assertions or job.is_from_first_pack or not (echoed := _tensors(built)):
         return None
     text = wrappers.echoing(built.modules[-1].interface, program.function or "", echoed)
-    return _own_module(text, wrappers.FLAGS, built, leases)
+    return _own_module(text, wrappers.FLAGS, built)
 
 
-def _own_module(text: str, flags: Sequence[str], built: Build, leases: Leases) -> LocalFile:
+def _own_module(text: str, flags: Sequence[str], built: Build) -> LocalFile:
     """Compile a module that halo wrote to go with the job's."""
 
     def write(folder: Path) -> None:
         (folder / "halo.mlir").write_text(text, "utf-8")
 
-    entry = leases.ensure(make_key("generate", "module", text), write)
+    entry = built.leases.ensure(make_key("generate", "module", text), write)
     source = local_in(entry, "halo.mlir", "halo's own module")
     try:
         return built.whole()[0].binary(Recipe("halo.mlir", flags, {"halo.mlir": source}))

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from halo_core._build.compiling import outline
 from halo_core._build.files import fetch, local_in
 from halo_core._cache.leases import Leases
 from halo_core._cache.store import make_key
-from halo_core._iree import compiler, parameters
+from halo_core._iree import parameters
 from halo_core._values.artifacts import ANY_SCOPE, Artifact, File, Synthetic, seeded_weights
 from halo_core._values.errors import Unavailable, UsageError, nearest
 from halo_core._values.programs import LocalFile
@@ -63,13 +64,11 @@ def _declared(
 ) -> Mapping[str, Mapping[str, str]]:
     """Return each parameter's type, by scope and key."""
 
-    def read(folder: Path) -> dict[str, Any]:
-        staged = folder / f"module{source.path.suffix}"
-        compiler.stage(source.path, staged)
-        text = compiler.plain_text(leases.cache.supervisor, toolchain, staged)
-        staged.unlink()
+    def read(_: Path) -> dict[str, Any]:
         scopes: dict[str, dict[str, str]] = {}
-        for scope, key, type in (*parameters.declared(text), *parameters.packed(text)):
+        for scope, key, type in parameters.declared(
+            outline(leases, toolchain, source), packed=True
+        ):
             scopes.setdefault(scope, {})[key] = str(type)
         return {"scopes": scopes}
 

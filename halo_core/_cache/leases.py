@@ -32,11 +32,11 @@ class Prebuilt(Struct, frozen=True):
     seconds: float
     files: Mapping[str, bytes] = {}
     facts: Mapping[str, Any] = {}
-    failure: str | None = None
+    failure: Failure | None = None
 
     def unpack(self, folder: Path) -> Mapping[str, Any]:
         if self.failure is not None:
-            raise Failure(self.failure)
+            raise self.failure
         for name, data in self.files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(data)

@@ -1,5 +1,6 @@
-"""The command line. Each command is one module, imported only when it is wanted."""
+"""The command line: it finds a command among the plugins', and turns errors into a status."""
 
+import functools
 import importlib
 import os
 import signal
@@ -8,60 +9,29 @@ from typing import Any
 
 import click
 
-from halo_core._cli.output import tell
+from halo_core import _commands
+from halo_core._console.output import FLAG_FILES, tell
 from halo_core._system.faults import as_halo_error
 from halo_core._values.errors import HaloError, UsageError, nearest
 from halo_core._values.records import UNAVAILABLE, WRONG_USAGE
 from halo_core._values.version import __version__
 
-_COMMANDS = {
-    "list": "list_cases",
-    "devices": "devices",
-    "fetch": "fetch",
-    "compile": "compile",
-    "check": "check",
-    "bench": "bench",
-    "profile": "profile",
-    "tune": "tune",
-    "compare": "compare",
-    "locate": "locate",
-    "bisect": "bisect",
-    "triage": "triage",
-    "pack": "pack",
-    "collect": "collect",
-    "accept": "accept",
-    "history": "history",
-    "report": "report",
-    "repro": "repro",
-    "worker": "worker",
-    "toolchain": "toolchain",
-    "cache": "cache",
-    "new": "new",
-}
-# How --help groups the commands. One that is in no group comes under the last heading.
-_QUESTIONS = {
-    "What can I run?": ("list", "devices"),
-    "Is it still right, and still fast?": ("check", "bench", "compile", "fetch"),
-    "Which change, and which kernel, did it?": ("compare", "bisect", "locate", "triage", "repro"),
-    "Where does the time go, and can it be less?": ("profile", "tune"),
-    "How do I run it where the hardware is?": ("pack", "collect"),
-    "What did earlier runs find?": ("report", "history", "accept"),
-    "How do I set halo up, or extend it?": (),
-}
+_every = functools.cache(_commands.every)
 
 
 class _Halo(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
+        return list(_every())
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
+        # No plugin has to be loaded for one of halo's own.
+        own = (command for command in _commands.halo_commands() if command.name == cmd_name)
+        if not (found := next(own, None) or _every().get(cmd_name)):
             if not ctx.resilient_parsing:
-                ctx.fail(f"There is no command {cmd_name!r}.{nearest(cmd_name, _COMMANDS)}")
+                ctx.fail(f"There is no command {cmd_name!r}.{nearest(cmd_name, _every())}")
             return None
-        command: click.Command = importlib.import_module(
-            f"{__name__}.{_COMMANDS[cmd_name]}"
-        ).command
+        module, _, name = found.target.partition(":")
+        command: click.Command = getattr(importlib.import_module(module), name)
         return command
 
     def resolve_command(
@@ -71,21 +41,20 @@ class _Halo(click.Group):
         if command and not ctx.resilient_parsing:
             from halo_core._cli import pasted
 
+            ctx.meta[FLAG_FILES] = pasted.flag_files(words)
             words = pasted.translate(words, command)
         return name, command, words
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        grouped = {name for names in _QUESTIONS.values() for name in names}
-        others = [name for name in _COMMANDS if name not in grouped]
-        width = max(map(len, _COMMANDS))
-        for question, names in _QUESTIONS.items():
+        width = max(map(len, _every()))
+        for question in dict.fromkeys(one.question for one in _every().values()):
             formatter.write_paragraph()
             formatter.write_text(question)
             with formatter.indentation():
                 formatter.write_dl(
                     (name.ljust(width), command.get_short_help_str(limit=200))
-                    for name in names or others
-                    if name in _COMMANDS and (command := self.get_command(ctx, name))
+                    for name, one in _every().items()
+                    if one.question == question and (command := self.get_command(ctx, name))
                 )
 
     def invoke(self, ctx: click.Context) -> Any:

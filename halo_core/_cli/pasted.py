@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import click
 
-from halo_core._cli.output import warn
+from halo_core._console.output import warn
 from halo_core._iree import flags as iree_flags
 from halo_core._iree import thresholds
 from halo_core._plan.arguments import unquoted
@@ -58,6 +58,11 @@ def translate(words: Sequence[str], command: click.Command) -> list[str]:
     # can take it for its value.
     before = [f"--dependency={module}" for module in modules[:-1]]
     return [*modules[-1:], *before, *translated, *words[end:]]
+
+
+def flag_files(words: Sequence[str]) -> list[str]:
+    spaced = (f"{a}={b}" for a, b in itertools.pairwise(words) if a == "--flagfile")
+    return [*spaced, *(word for word in words if word.startswith("--flagfile="))]
 
 
 def _flags(words: Iterator[str], own: dict[str, click.Option]) -> Iterator[str]:

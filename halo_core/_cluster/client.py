@@ -14,7 +14,7 @@ import distributed
 
 from halo_core._build import compiling
 from halo_core._cache.leases import Cache, Leases, second_cache_location
-from halo_core._cluster import launch, terms
+from halo_core._cluster import launch, protocol
 from halo_core._cluster.dispatch import Dispatcher, Pool, Submission
 from halo_core._cluster.packing import Packer
 from halo_core._cluster.roster import Roster
@@ -51,7 +51,7 @@ def connect(
     plugin_files = {p.module: Path(p.name) for p in registry.plugins if p.version is None}
     packer = Packer(cache, plugin_files)
     second = second_cache_location(options)
-    agreed = terms.Terms(
+    agreed = protocol.RunConfig(
         run=f"halo-{uuid.uuid4().hex[:16]}",
         options=Options(
             timeout=options.timeout,
@@ -61,7 +61,7 @@ def connect(
             # A folder of this machine's would mean nothing elsewhere.
             second_cache=second if count or "://" in (second or "") else None,
         ),
-        plugins=terms.describe(registry.plugins),
+        plugins=protocol.describe(registry.plugins),
         plugin_files=plugin_files,
         files=packer.files(path for name in plugin_files for path in sources.own_sources(name)),
         devices=registry.devices,
@@ -85,12 +85,12 @@ def connect(
         yield Cluster(client, agreed, used, roster, packer, cache, registry, options.sku, warn)
 
 
-def _wanted(cache: Cache, used: Mapping[Toolchain, str | None]) -> list[terms.Wanted]:
+def _wanted(cache: Cache, used: Mapping[Toolchain, str | None]) -> list[protocol.Wanted]:
     return [
-        terms.Wanted(
+        protocol.Wanted(
             toolchain,
             compiling.toolchain_digest(cache.store, toolchain),
-            terms.platform(),
+            protocol.platform(),
             toolchain.version if choice and toolchains.is_fetched(choice) else None,
         )
         for toolchain, choice in used.items()
@@ -117,7 +117,7 @@ def _no_cards(device: Device) -> NoReturn:
 @attrs.define(slots=False)
 class Cluster:
     _client: Any
-    _terms: terms.Terms
+    _terms: protocol.RunConfig
     _used: Mapping[Toolchain, str | None]  # It grows as a search comes to more toolchains.
     _roster: Roster
     _packer: Packer
@@ -128,7 +128,7 @@ class Cluster:
     _pools: dict[Place, Pool] = attrs.field(init=False, factory=dict)
 
     @functools.cached_property
-    def _offers(self) -> Sequence[terms.Offer]:
+    def _offers(self) -> Sequence[protocol.Offer]:
         """Those at the start, so that the same choice always gives the same place."""
         return list(self._roster.offers.values())
 

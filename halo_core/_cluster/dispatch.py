@@ -12,8 +12,8 @@ import attrs
 import distributed
 
 from halo_core._cluster import packing, worker
+from halo_core._cluster.protocol import CORES, Offer, RemoteCall, RunConfig
 from halo_core._cluster.roster import Roster
-from halo_core._cluster.terms import CORES, Offer, RemoteCall, Terms
 from halo_core._iree import flags as iree_flags
 from halo_core._run.tasks import Task
 from halo_core._system.process import POLL, Supervisor
@@ -42,7 +42,7 @@ class Submission:
 @attrs.define
 class Dispatcher:
     client: Any
-    terms: Terms
+    terms: RunConfig
     roster: Roster
     packer: packing.Packer
     supervisor: Supervisor

@@ -11,7 +11,7 @@ import attrs
 
 from halo_core._build import fingerprint
 from halo_core._cache.leases import Cache
-from halo_core._cluster.terms import Files, RemoteCall, Reply, inside
+from halo_core._cluster.protocol import Files, RemoteCall, Reply, inside
 from halo_core._iree import flags as iree_flags
 from halo_core._system import sources
 from halo_core._system.files import files_under

@@ -6,9 +6,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from halo_core._cluster import terms as software
-from halo_core._cluster import worker
-from halo_core._cluster.terms import Offer, Terms
+from halo_core._cluster import protocol, worker
+from halo_core._cluster.protocol import Offer, RunConfig
 from halo_core._system.progress import Observer
 
 _LOOK_EVERY = 0.5
@@ -21,14 +20,14 @@ class Roster:
     def __init__(
         self,
         client: Any,
-        terms: Terms,
+        terms: RunConfig,
         paths: Mapping[str, Path],
         observer: Observer,
         warn: Callable[[str], None],
     ) -> None:
         self._client, self._terms, self._paths = client, terms, paths
         self._observer, self._warn = observer, warn
-        self._core = software.core()
+        self._core = protocol.core()
         self._seen: set[str] = set()
         self._tickets: set[str] = set()
         self._closed = threading.Event()
@@ -63,7 +62,7 @@ class Roster:
         if not new:
             return
         answers: dict[str, object] = {}
-        for address, core in self._ask(new, software.core).items():
+        for address, core in self._ask(new, protocol.core).items():
             if core != self._core:
                 found = f"its halo is {core}" if isinstance(core, str) else "it has no such halo"
                 answers[address] = f"{found}, and this is {self._core}."

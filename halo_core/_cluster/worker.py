@@ -17,7 +17,7 @@ import attrs
 import distributed
 
 from halo_core._cache.store import Store, make_key
-from halo_core._cluster.terms import CORES, Offer, RemoteCall, Reply, Terms, inside
+from halo_core._cluster.protocol import CORES, Offer, RemoteCall, Reply, RunConfig, inside
 from halo_core._system import locks
 from halo_core._system.files import files_under
 from halo_core._system.folders import cache_folder
@@ -68,7 +68,7 @@ class _UntilCancelled(Supervisor):
         return is_closing or (task is not None and task.state == "cancelled")
 
 
-async def admit(terms: Terms, dask_worker: Any) -> Offer | str:
+async def admit(terms: RunConfig, dask_worker: Any) -> Offer | str:
     """Take on the resources of a run whose terms this worker meets, or say why it does not."""
     worker, survey = dask_worker, RemoteCall("survey", pickle.dumps({}), {})
     try:
@@ -90,14 +90,14 @@ async def admit(terms: Terms, dask_worker: Any) -> Offer | str:
     return offer
 
 
-def carry_out(terms: Terms, call: RemoteCall, *built: Reply) -> Reply:
+def carry_out(terms: RunConfig, call: RemoteCall, *built: Reply) -> Reply:
     """Make a remote call. This is the one kind of task that Dask runs."""
     worker = distributed.get_worker()
     return _do(worker, _UntilCancelled(worker, worker.get_current_task()), terms, call, built)
 
 
 def _do(
-    worker: Any, watch: Supervisor, terms: Terms, call: RemoteCall, built: Sequence[Reply]
+    worker: Any, watch: Supervisor, terms: RunConfig, call: RemoteCall, built: Sequence[Reply]
 ) -> Reply:
     import dask.config
 

@@ -19,8 +19,8 @@ from halo_core._build import compiling
 from halo_core._build.programs import build
 from halo_core._cache.leases import Cache, Leases, Prebuilt
 from halo_core._cache.store import Build, Entry, fingerprint
-from halo_core._cluster import terms as software
-from halo_core._cluster.terms import Offer, RemoteCall, Terms, Wanted, inside
+from halo_core._cluster import protocol
+from halo_core._cluster.protocol import Offer, RemoteCall, RunConfig, Wanted, inside
 from halo_core._iree import toolchains
 from halo_core._plan import hardware, registry
 from halo_core._run.executor import LocalExecutor
@@ -42,7 +42,7 @@ _servers: dict[str, "Server"] = {}
 
 def perform(
     folder: Path,
-    terms: Terms,
+    terms: RunConfig,
     root: Path,
     own: Mapping[str, Any],
     call: RemoteCall,
@@ -77,7 +77,8 @@ def perform(
         value = getattr(server, call.method)(**pickle.loads(call.arguments))
     except HaloError as error:
         where = "" if call.method == "survey" else f"on the worker {own['name']}: "
-        raise type(error)(where + as_at_home(str(error))) from None
+        kind = Failure if isinstance(error, Failure) else type(error)
+        raise kind(where + as_at_home(str(error))) from None
     (folder / "value").write_bytes(pickle.dumps(as_at_home(value)))
 
 
@@ -117,7 +118,9 @@ class Server:
     out: Path
     wanted: Sequence[Wanted]
 
-    def __init__(self, terms: Terms, root: Path, own: Mapping[str, Any], relay: Observer) -> None:
+    def __init__(
+        self, terms: RunConfig, root: Path, own: Mapping[str, Any], relay: Observer
+    ) -> None:
         self._terms, self._own = terms, own
         self._registry = _plugins(terms, root, relay)
         supervisor = self._supervisor = _NotingKills(terms.options.timeout)
@@ -138,7 +141,7 @@ class Server:
         for toolchain in offered or [toolchains.installed()]:
             digest = compiling.toolchain_digest(self.cache.store, toolchain)
             # One release has other bytes on another platform.
-            is_twin = wanted.platform != software.platform() and toolchain.version is not None
+            is_twin = wanted.platform != protocol.platform() and toolchain.version is not None
             if digest == wanted.digest or (
                 is_twin and toolchain.version == wanted.toolchain.version
             ):
@@ -210,7 +213,7 @@ class _Exporter(Leases):
             entry = super().ensure(key, build, *more, **notes)
         except Failure as error:
             self.built[key] = Prebuilt(
-                self.worker, False, time.monotonic() - start, failure=str(error)
+                self.worker, False, time.monotonic() - start, failure=error.edited(str)
             )
             raise
         paths = {name: entry.folder / name for name in entry.digests}
@@ -222,10 +225,10 @@ class _Exporter(Leases):
         return entry
 
 
-def _plugins(terms: Terms, root: Path, relay: Observer) -> registry.Registry:
+def _plugins(terms: RunConfig, root: Path, relay: Observer) -> registry.Registry:
     """Return the client's plugins and no others."""
     installed = registry.discover([], lambda _: None)
-    found = software.describe(installed)
+    found = protocol.describe(installed)
     for name, wanted in terms.plugins.items():
         if name not in found:
             raise Unavailable(f"it lacks the plugin {name} {wanted}.")

@@ -23,7 +23,7 @@ _OUTLIER = 3.0
 _PENALTY = 4.0
 
 
-class Change(NamedTuple):
+class ChangePoint(NamedTuple):
     first: int  # The index of the first point at the new level.
     before: float
     after: float
@@ -40,7 +40,7 @@ def noise(values: Sequence[float]) -> float:
     return statistics.median(steps) / (0.6745 * math.sqrt(2))
 
 
-def find(series: Series) -> list[Change] | None:
+def find(series: Series) -> list[ChangePoint] | None:
     """Return the changes: of a count whenever it differs, and of a time when it holds a new level.
 
     None means that the search needs ruptures, which is absent.
@@ -48,7 +48,7 @@ def find(series: Series) -> list[Change] | None:
     values = [point.value for point in series.points]
     if not is_time(series.unit):
         pairs = enumerate(itertools.pairwise(values), 1)
-        return [Change(index, *pair) for index, pair in pairs if pair[0] != pair[1]]
+        return [ChangePoint(index, *pair) for index, pair in pairs if pair[0] != pair[1]]
     start = max(len(values) - WINDOW, 0)
     recent = values[start:]
     if len(recent) < _FEWEST or min(recent) <= 0:
@@ -66,24 +66,24 @@ def find(series: Series) -> list[Change] | None:
         steps = list(itertools.pairwise(levels))
         least, at = min((abs(math.log(b / a)), n) for n, (a, b) in enumerate(steps, 1))
         if least >= _SMALLEST_CHANGE:
-            return [Change(edge, *step) for edge, step in zip(edges[1:-1], steps, strict=True)]
+            return [ChangePoint(edge, *step) for edge, step in zip(edges[1:-1], steps, strict=True)]
         del edges[at]
     return []
 
 
-def at_start(series: Series) -> Change | None:
+def at_start(series: Series) -> ChangePoint | None:
     """Return how a series' first level differs from the last of the workload that it replaces."""
     if not series.previous:
         return None
     old, new = ([point.value for point in one.points] for one in (series.previous, series))
     if not is_time(series.unit):
-        return Change(0, old[-1], new[0]) if old[-1] != new[0] else None
+        return ChangePoint(0, old[-1], new[0]) if old[-1] != new[0] else None
     if min(*old, *new) <= 0:
         return None
     before, after = statistics.median(old[-_SHORTEST:]), statistics.median(new[:_SHORTEST])
     spread = max((noise(one[-WINDOW:]) for one in (old, new) if len(one) >= _SHORTEST), default=0.0)
     least = max(_SMALLEST_CHANGE, _OUTLIER * spread) if spread else math.log1p(TIME_TOLERANCE)
-    return Change(0, before, after) if abs(math.log(after / before)) >= least else None
+    return ChangePoint(0, before, after) if abs(math.log(after / before)) >= least else None
 
 
 def _ends(values: Sequence[float], sigma: float) -> list[int]:

@@ -45,7 +45,7 @@ class Outcomes:
         return turns
 
 
-class Collector:
+class OutcomeCollector:
     """Takes records in any order."""
 
     def __init__(self) -> None:

@@ -8,15 +8,21 @@ from pathlib import Path
 import msgspec
 
 from halo_core._values.errors import UsageError
-from halo_core._values.records import FORMAT, KINDS, JobRecord, Location, Record
+from halo_core._values.records import FORMAT, JobRecord, Record
 from halo_core._values.schema import convert
 
 Warn = Callable[[str], None]
+# Returns the class of the records with a tag. It raises `KeyError` for one that it does not know.
+Kinds = Callable[[str], type[Record]]
 
 LINE_LIMIT = 64 << 20
 CUT_SHORT = "it is cut short"
 _MOST_COMPLAINTS = 5  # For one file.
 _JOBS = msgspec.json.Decoder(JobRecord)
+
+
+def _jobs_alone(tag: str) -> type[Record]:
+    return JobRecord if tag == "job" else Record
 
 
 def files_in(folder: Path, warn: Warn) -> list[Path]:
@@ -32,7 +38,9 @@ def _unreadable(error: OSError) -> str:
     return f"cannot read {error.filename}: {error.strerror}."
 
 
-def scan(path: Path, take: Callable[[Record], None], warn: Warn) -> None:
+def scan(
+    path: Path, take: Callable[[Record], None], warn: Warn, kinds: Kinds = _jobs_alone
+) -> None:
     """Give `take` each record in a file, and warn of each line that holds none."""
     complaints = 0
     try:
@@ -40,7 +48,7 @@ def scan(path: Path, take: Callable[[Record], None], warn: Warn) -> None:
             for number, line in enumerate(iter(lambda: file.readline(LINE_LIMIT), b""), 1):
                 if len(line) == LINE_LIMIT:
                     return warn(f"{path}, line {number}: longer than the limit of 64 MiB.")
-                if not line.isspace() and (problem := _offer(line, take)):
+                if not line.isspace() and (problem := _offer(line, take, kinds)):
                     complaints += 1
                     if complaints <= _MOST_COMPLAINTS:
                         warn(f"{path}, line {number} is skipped: {problem}.")
@@ -51,18 +59,18 @@ def scan(path: Path, take: Callable[[Record], None], warn: Warn) -> None:
     return None
 
 
-def _offer(line: bytes, take: Callable[[Record], None]) -> str | None:
+def _offer(line: bytes, take: Callable[[Record], None], kinds: Kinds) -> str | None:
     try:
-        record = parse(line)
+        record = parse(line, kinds)
     except UsageError as error:
         return str(error).removesuffix(".")
     take(record)
     return None
 
 
-def parse(line: bytes) -> Record:
+def parse(line: bytes, kinds: Kinds) -> Record:
     """Return the record in a line, or raise `UsageError` with why it is none."""
-    if line.startswith(b'{"format": %d, "case": ' % FORMAT) and b'"kind": ' not in line:
+    if line.startswith(b'{"format": %d, "record": "job", ' % FORMAT):
         try:
             return _JOBS.decode(line)  # Several times as fast, for most of a history.
         except (ValueError, RecursionError):
@@ -74,20 +82,27 @@ def parse(line: bytes) -> Record:
     except (ValueError, RecursionError) as error:
         is_cut = not line.endswith(b"\n") and not str(error).startswith("Extra data")
         raise UsageError(CUT_SHORT if is_cut else "it is not one whole JSON object") from None
-    if isinstance(fields, dict) and {"verdict", "coverage"} <= fields.keys():
-        return convert(fields, Location, "")
     if not isinstance(fields, dict) or "format" not in fields:
         raise UsageError("it is not one of halo's records")
     if fields["format"] != FORMAT:
         raise UsageError(f"its format is {fields['format']!r}, and this halo reads {FORMAT}")
-    if not isinstance(kind := fields.get("kind"), str | None) or kind not in KINDS:
-        raise UsageError(f"its kind, {kind!r}, is not one that this halo reads")
+    try:
+        kind = kinds(tag := str(fields.get("record") or _implied_tag(fields)))
+    except KeyError:
+        raise UsageError(f"its kind, {tag!r}, is not one that this halo reads") from None
     given = {key: value for key, value in fields.items() if value is not None or key == "symptom"}
-    return convert(given, KINDS[kind], "")
+    return convert(given, kind, "")
 
 
-def read(paths: Iterable[Path], warn: Warn) -> list[Record]:
+def _implied_tag(fields: dict[str, object]) -> object:
+    """Return the tag of a record from halo 0.1, which wrote none."""
+    if "coverage" in fields:
+        return "location"
+    return "triaged" if "behind" in fields else fields.get("kind") or "job"
+
+
+def read(paths: Iterable[Path], warn: Warn, kinds: Kinds = _jobs_alone) -> list[Record]:
     records: list[Record] = []
     for path in paths:
-        scan(path, records.append, warn)
+        scan(path, records.append, warn, kinds)
     return records

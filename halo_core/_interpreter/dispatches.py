@@ -11,7 +11,7 @@ from halo_core._interpreter.frame import Frame
 from halo_core._interpreter.monitor import monitor
 from halo_core._interpreter.program import Instance
 from halo_core._interpreter.tensor import Tensor, undefined
-from halo_core._ir import Module, Op
+from halo_core._ir import IrModule, Op
 
 _UNINITIALIZED = ("flow.tensor.empty", "flow.tensor.alloca")
 
@@ -19,7 +19,7 @@ _UNINITIALIZED = ("flow.tensor.empty", "flow.tensor.alloca")
 class Dispatches:
     """The dispatches of one module at the `flow` phase."""
 
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: IrModule) -> None:
         self._instance = Instance(module, {}, {})
         self.sites = self._instance.sites
         self._uninitialized = {

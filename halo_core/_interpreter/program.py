@@ -9,7 +9,7 @@ from halo_core._interpreter import constants, elements
 from halo_core._interpreter.errors import Unsupported
 from halo_core._interpreter.frame import Frame
 from halo_core._interpreter.tensor import Tensor
-from halo_core._ir import Elements, Module, Op, Parameter, Value
+from halo_core._ir import Elements, IrModule, Op, Parameter, Value
 from halo_core._values.errors import UsageError, nearest
 
 # Each parameter's bytes, by its scope and key.
@@ -20,7 +20,7 @@ class Instance:
     """One module with its globals. `imports` are the modules that it may call, by name."""
 
     def __init__(
-        self, module: Module, parameters: Parameters, imports: Mapping[str, "Instance"]
+        self, module: IrModule, parameters: Parameters, imports: Mapping[str, "Instance"]
     ) -> None:
         self.name = module.op.symbol or "module"
         self.globals: dict[str, Any] = {}

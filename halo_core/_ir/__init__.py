@@ -8,7 +8,7 @@ from halo_core._ir.affine import AffineMap, Binary, Dim, Expr
 from halo_core._ir.attributes import Elements, Opaque, Parameter, Symbol
 from halo_core._ir.parser import parse, read
 from halo_core._ir.printer import to_text
-from halo_core._ir.tree import Block, Module, Op, Region, Value
+from halo_core._ir.tree import Block, IrModule, Op, Region, Value
 from halo_core._ir.types import DYNAMIC, FunctionType, Type
 
 __all__ = [
@@ -20,7 +20,7 @@ __all__ = [
     "Elements",
     "Expr",
     "FunctionType",
-    "Module",
+    "IrModule",
     "Op",
     "Opaque",
     "Parameter",

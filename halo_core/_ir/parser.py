@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from halo_core._ir import syntax
-from halo_core._ir.tree import Block, Module, Op, Value
+from halo_core._ir.tree import Block, IrModule, Op, Value
 from halo_core._ir.types import FunctionType, Type
 from halo_core._values.errors import UsageError
 
@@ -17,14 +17,14 @@ _SIGNATURE = re.compile(r" : (.*?)(?: (loc\(.*))?$", re.M)
 _NAME = re.compile(r"(%[\w$.-]+)(?::(\d+))?")
 
 
-def read(path: Path) -> Module:
+def read(path: Path) -> IrModule:
     try:
         return parse(path.read_text("utf-8"))
     except (UnicodeError, UsageError) as error:
         raise UsageError(f"{path} is not MLIR in generic form: {error}") from None
 
 
-def parse(text: str) -> Module:
+def parse(text: str) -> IrModule:
     """Return the module in a text. Any other operation is given one to stand in."""
     code, mark, resources = text.partition(TRAILER)
     parser = _Parser(code)
@@ -35,7 +35,7 @@ def parse(text: str) -> Module:
         raise UsageError(f"line {line}: {error}.") from None
     if op.name != "builtin.module":
         op = Op("builtin.module", regions=[[Block(ops=[op])]])
-    return Module(op, mark + resources)
+    return IrModule(op, mark + resources)
 
 
 class _Parser:

@@ -4,11 +4,11 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from halo_core._ir import syntax
-from halo_core._ir.tree import Module, Op, Region, Value
+from halo_core._ir.tree import IrModule, Op, Region, Value
 from halo_core._ir.types import FunctionType
 
 
-def to_text(module: Module) -> str:
+def to_text(module: IrModule) -> str:
     return "".join([*Printer().op(module.op, ""), module.trailer])
 
 

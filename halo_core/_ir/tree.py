@@ -104,7 +104,7 @@ class Op:
 
 
 @attrs.define(eq=False, slots=False)
-class Module:
+class IrModule:
     """A file's `builtin.module`, with the text of the resources that follow it."""
 
     op: Op

@@ -12,15 +12,14 @@ from typing import Any
 from halo_core._iree import flags as iree_flags
 from halo_core._system.files import refuse_cut_files
 from halo_core._system.process import Finished, Supervisor
-from halo_core._values.errors import Failure, HaloError, Unavailable, UsageError
+from halo_core._values.errors import Failure, ToolFailure, Unavailable, UsageError
 from halo_core._values.programs import LocalFile
 from halo_core._values.toolchain import Toolchain
 
 BINARY = "module.vmfb"
-IR, PRINTED = "phase.mlir", "printed.txt"
+PRINTED = "printed.txt"
 _MOST_READ = 64 << 20
 _STATISTICS = "statistics.json"
-_BRIEF = ("--mlir-elide-elementsattrs-if-larger=8", "--mlir-elide-resource-strings-if-larger=8")
 
 _BAD_FLAG = (
     r"(?mi)^iree-compile: (Unknown command line argument|for the -.* option:|Too many positional)"
@@ -68,11 +67,6 @@ def refuse_cut(source: LocalFile, log: str) -> None:
         )
     if is_cut:
         raise UsageError(f"{source.name} is cut short, or lacks a closing brace.")
-
-
-def is_repeatable(error: HaloError) -> bool:
-    """Tell whether the compiler gave up or crashed by itself, as it would again."""
-    return isinstance(error, Failure) and bool(re.match("iree-compile (failed|crash)", str(error)))
 
 
 def stage(source: Path, target: Path) -> None:
@@ -134,7 +128,7 @@ def invoke(supervisor: Supervisor, argv: Sequence[str], folder: Path) -> Finishe
     if has_spec and (re.search(_BAD_SPEC, log) if done.status else "error: " in log):
         raise UsageError(f"the tuning spec cannot be used.\n{log}")
     if done.status:
-        raise Failure(f"iree-compile {done.ending}.\n{log}")
+        raise ToolFailure("iree-compile", done.ending, log)
     return done
 
 
@@ -157,24 +151,8 @@ def options(supervisor: Supervisor, toolchain: Toolchain) -> list[str]:
     return iree_flags.known_options(done.stdout)
 
 
-def phase_command(phase: str, toolchain: Toolchain, source: str, flags: Sequence[str]) -> list[str]:
-    """Return the command that writes the IR after `phase`, without its large constants."""
-    tool = str(toolchain.tool("iree-compile"))
-    return [tool, source, *flags, f"--compile-to={phase}", *_BRIEF, "-o", IR]
-
-
 def invoke_in(
     supervisor: Supervisor, toolchain: Toolchain, argv: Sequence[str], folder: Path
 ) -> dict[str, Any]:
     """Run a command whose files are all that is wanted of it."""
     return {"seconds": invoke(supervisor, argv, folder).seconds}
-
-
-def plain_text(supervisor: Supervisor, toolchain: Toolchain, source: Path) -> str:
-    """Return a source as regular text, without comments, type aliases or large constants."""
-    printer = toolchain.tool("iree-compile").with_name("iree-opt")
-    tool = [printer] if printer.exists() else [toolchain.tool("iree-compile"), "--compile-to=input"]
-    done = supervisor.run([*tool, source, *_BRIEF])
-    if done.status:
-        raise Failure(f"IREE cannot parse the module.\n{done.stderr}")
-    return done.stdout

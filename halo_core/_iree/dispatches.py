@@ -3,22 +3,22 @@
 Everything here works on every release from 3.0, which the runtime's own profilers do not.
 """
 
+import os
 import re
 import shutil
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import attrs
 
-from halo_core._iree import compiler
+from halo_core._ir import IrModule, Op, syntax
+from halo_core._iree import compiler, diagnostics
 from halo_core._iree import flags as iree_flags
 from halo_core._system.process import Supervisor
 from halo_core._values.programs import LocalFile, Program
 from halo_core._values.toolchain import Toolchain
 
-_PROGRAM = "program.mlir"
 _BENCHMARKS, _CONFIGURED, _ASSEMBLY = "benchmarks", "configured", "assembly"
 _RESOURCES = {
     "vgpr_count": "vgprs",
@@ -27,11 +27,9 @@ _RESOURCES = {
     "sgpr_spill_count": "sgpr_spills",
     "group_segment_fixed_size": "shared_memory",
 }
-_SAME_OPERATION = {"mmt4d": "matmul", "matvec": "matmul", "vecmat": "matmul", "online": "attention"}
 _TARGET = re.compile(r"(hal\.executable\.variant .*?target\(<[^{]*\{)(.*?)\}>\)")
 _FEATURES = "cpu_features"
 _DEVICE_FLAGS = ("--task_", "--hip_", "--cuda_", "--vulkan_", "--device_allocator")
-_SYMBOL = r'@("[^"]+"|[\w$.-]+)'
 
 
 @attrs.frozen
@@ -41,28 +39,28 @@ class Dispatch:
     places: frozenset[str] = frozenset()  # In the source.
     ir: Path | None = None
     benchmark: Path | None = None  # A dispatch of dynamic shape has none.
+    function: Op | None = attrs.field(default=None, eq=False, repr=False)
     module: int = 1  # Two modules of one program may use one name.
 
     @property
-    def _summary(self) -> str:
-        return re.sub(r"^.*?dispatch_\d+_?", "", self.name)
-
-    @property
     def operation(self) -> str:
-        word = re.sub(r"^batch_", "", self._summary).partition("_")[0]
-        return _SAME_OPERATION.get(word, word)
+        return diagnostics.operation(self.name)
 
     @property
     def kind(self) -> str:
         """The operation as a profile groups it: `matmul`, `conv`, `elementwise` and so on."""
-        word = "copy" if self._summary.startswith("slow_memcpy") else self.operation
+        word = (
+            "copy" if diagnostics.summary(self.name).startswith("slow_memcpy") else self.operation
+        )
         if "_encoding_" in self.name:
             return "encoding"
         return re.sub(r"\d.*", "", word) or "other"
 
     @property
     def sizes(self) -> Counter[str]:
-        return Counter(re.findall(r"(?<![a-wyzA-Z\d])\d+(?![a-wyz\d])", self._summary))
+        return Counter(
+            re.findall(r"(?<![a-wyzA-Z\d])\d+(?![a-wyz\d])", diagnostics.summary(self.name))
+        )
 
 
 def split_command(toolchain: Toolchain, source: str, flags: Sequence[str]) -> list[str]:
@@ -76,62 +74,35 @@ def split_command(toolchain: Toolchain, source: str, flags: Sequence[str]) -> li
         "--mlir-print-debuginfo",
         "--mlir-print-local-scope",
         "-o",
-        _PROGRAM,
+        os.devnull,
     ]
 
 
-def split_in(
-    supervisor: Supervisor, toolchain: Toolchain, argv: Sequence[str], folder: Path
-) -> dict[str, Any]:
-    compiler.invoke(supervisor, argv, folder)
-    with (folder / _PROGRAM).open(errors="replace") as program:
-        functions = _functions(program)
-    (folder / _PROGRAM).unlink()
-    return functions
+def used_by(stream: IrModule, entry: str | None, folder: Path) -> list[Dispatch]:
+    """Return the dispatches of one function in order, or those of every public one.
 
+    `stream` is the IR after that phase, with locations. `folder` is `split_command`'s.
+    """
+    functions = {name: op for name, op in stream.op.symbols.items() if op.name == "util.func"}
 
-def _functions(lines: Iterable[str]) -> dict[str, Any]:
-    """Return what each function calls and dispatches. Initializers run once, and are left out."""
-    functions: dict[str, Any] = {}
-    current: dict[str, Any] | None = None
-    site = None
-    for line in lines:
-        if found := re.match(rf"  util\.func (\w+ )?{_SYMBOL}", line):
-            current = {"public": found[1] != "private ", "calls": [], "sites": []}
-            functions[found[2].strip('"')] = current
-        elif re.match(r"  \w", line):
-            current = None
-        elif current is None:
-            continue
-        elif found := re.search(rf"util\.call {_SYMBOL}", line):
-            current["calls"].append(found[1].strip('"'))
-        elif found := re.search(
-            rf"stream\.cmd\.dispatch \{{?{_SYMBOL}::{_SYMBOL}::{_SYMBOL}", line
-        ):
-            site = [found[1].strip('"'), found[3].strip('"')]
-        elif site and line.lstrip().startswith("}"):
-            # Of a call site, the innermost and the last but one tell ops apart; the last is shared.
-            places = re.findall(r'"(?:[^"\\]|\\.)*":\d+:\d+', line)
-            current["sites"].append([*site, places[:-1] or places])
-            site = None
-    return functions
+    def callees(function: Op) -> list[str]:
+        return [op.attributes["callee"][0] for op in function.walk() if op.name == "util.call"]
 
-
-def used_by(functions: Mapping[str, Any], entry: str | None, folder: Path) -> list[Dispatch]:
-    """Return the dispatches of one function in order, or those of every public one."""
-
-    def sites(name: str, callers: tuple[str, ...]) -> Iterator[Any]:
+    def sites(name: str, callers: tuple[str, ...]) -> Iterator[Op]:
         if name in functions and name not in callers:
-            yield from functions[name]["sites"]
-            for callee in functions[name]["calls"]:
+            yield from (op for op in functions[name].walk() if op.name == "stream.cmd.dispatch")
+            for callee in callees(functions[name]):
                 yield from sites(callee, (*callers, name))
 
-    called = {callee for function in functions.values() for callee in function["calls"]}
-    roots = [name for name, about in functions.items() if about["public"] and name not in called]
+    called = {callee for function in functions.values() for callee in callees(function)}
+    private = {n for n, op in functions.items() if op.attributes.get("sym_visibility") == "private"}
     uses: dict[tuple[str, str], list[list[str]]] = {}
-    for root in [entry] if entry else roots:
-        for executable, name, places in sites(root, ()):
-            uses.setdefault((executable, name), []).append(places)
+    for root in [entry] if entry else [n for n in functions if n not in called | private]:
+        for site in sites(root, ()):
+            executable, *_, name = site.attributes["entry_points"][0]
+            # Of a call site, the innermost and the last but one tell ops apart; the last is shared.
+            places = re.findall(rf"{syntax.STRING}:\d+:\d+", site.location)
+            uses.setdefault((executable, name), []).append(places[:-1] or places)
     benchmarks, sources = (sorted((folder / part).glob("*")) for part in (_BENCHMARKS, _CONFIGURED))
 
     def file(paths: Sequence[Path], executable: str) -> Path | None:
@@ -145,6 +116,14 @@ def used_by(functions: Mapping[str, Any], entry: str | None, folder: Path) -> li
             frozenset(place for places in each for place in places),
             file(sources, executable),
             file(benchmarks, executable),
+            next(
+                (
+                    op
+                    for op in stream.op.symbols[executable].walk()
+                    if op.name == "func.func" and op.symbol == name
+                ),
+                None,
+            ),
         )
         for (executable, name), each in uses.items()
     ]
@@ -192,7 +171,7 @@ def without_shared_target(base: str, head: str) -> tuple[str, str]:
     found = [_TARGET.search(ir) for ir in (base, head)]
     if not (found[0] and found[1]):
         return base, head
-    old, new = (_attributes(match[2]) for match in found if match)
+    old, new = (syntax.entries(match[2]) for match in found if match)
 
     def without(ir: str, own: Mapping[str, str], other: Mapping[str, str]) -> str:
         kept = {name: value for name, value in own.items() if other.get(name) != value}
@@ -203,18 +182,6 @@ def without_shared_target(base: str, head: str) -> tuple[str, str]:
         return _TARGET.sub(lambda match: f"{match[1]}{text}}}>)", ir)
 
     return without(base, old, new), without(head, new, old)
-
-
-def _attributes(text: str) -> dict[str, str]:
-    """Return the entries of an MLIR dictionary, given without its braces."""
-    entries, depth = [""], 0
-    for token in re.findall(r'"[^"]*"|->|.', text):
-        depth += (token in ("(", "<", "[", "{")) - (token in (")", ">", "]", "}"))
-        if token == "," and not depth:
-            entries.append("")
-        else:
-            entries[-1] += token
-    return {name: value for name, _, value in (e.strip().partition(" = ") for e in entries)}
 
 
 def assembly_command(toolchain: Toolchain, source: str, flags: Sequence[str]) -> list[str]:

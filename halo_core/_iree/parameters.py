@@ -7,19 +7,18 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from halo_core._system.process import Supervisor
 from halo_core._values.errors import UsageError
 from halo_core._values.tensor_types import ELEMENTS, TensorType
 from halo_core._values.toolchain import Toolchain
 
+if TYPE_CHECKING:
+    from halo_core._ir import Op
+
 FORMATS = (".irpa", ".safetensors", ".gguf")
 _HEADER_LIMIT = 100 << 20
-_STRING = r'"((?:[^"\\]|\\.)*)"'
-_DECLARATION = re.compile(
-    rf"#(?:flow|stream)\.parameter\.named<(?:{_STRING}::)?{_STRING}[^>\n]*> : tensor<(\w+)[>,]"
-)
 
 
 class Held(NamedTuple):
@@ -30,27 +29,22 @@ class Held(NamedTuple):
     shape: tuple[int, ...] = ()
 
 
-def _unescape(text: str) -> str:
-    def character(found: re.Match[bytes]) -> bytes:
-        return bytes.fromhex(found[1].decode()) if len(found[1]) == 2 else found[1]
+def declared(source: "Op", *, packed: bool = False) -> Iterator[tuple[str, str, TensorType]]:
+    """Yield the scope, key and type of each parameter.
 
-    return re.sub(rb"\\([0-9A-F]{2}|.)", character, text.encode()).decode(errors="replace")
+    With `packed`, those of types such as i4 come too, each as the bytes that it takes.
+    """
+    from halo_core._ir import attributes
 
-
-def declared(mlir: str) -> Iterator[tuple[str, str, TensorType]]:
-    """Yield the scope, key and type of each parameter. Packed types such as i4 are left out."""
-    for scope, key, type in _DECLARATION.findall(mlir):
-        if re.sub(r"^(\d+x)*", "", type) in ELEMENTS:
-            yield _unescape(scope), _unescape(key), TensorType.parse(type)
-
-
-def packed(mlir: str) -> Iterator[tuple[str, str, TensorType]]:
-    """Yield the parameters that `declared` leaves out, each as the bytes that it takes."""
-    for scope, key, type in _DECLARATION.findall(mlir):
-        found = re.fullmatch(r"((?:\d+x)*)([su]?i(\d+)|f(\d+)\w*)", type)
-        if found and found[2] not in ELEMENTS:
-            bits = TensorType.parse(f"{found[1]}i8").size * int(found[3] or found[4])
-            yield _unescape(scope), _unescape(key), TensorType((-(-bits // 8),), "ui8")
+    texts = (text for op in source.walk() for text in (op.properties | op.annotations).values())
+    for found in (attributes.decode(text) for text in texts if ".parameter.named<" in text):
+        if not isinstance(found, attributes.Parameter) or not found.type.is_tensor:
+            continue
+        type = TensorType(found.type.shape, found.type.element)
+        if type.element in ELEMENTS:
+            yield found.scope, found.key, type
+        elif packed and (bits := re.search(r"\d+", type.element)):
+            yield found.scope, found.key, TensorType((-(-type.size * int(bits[0]) // 8),), "ui8")
 
 
 def held(supervisor: Supervisor, toolchain: Toolchain, path: Path, name: str) -> list[Held]:

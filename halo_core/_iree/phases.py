@@ -17,16 +17,22 @@ INTERPRETED = ("input", "abi", "preprocessing", "global-optimization", "dispatch
 BEFORE_CODEGEN = (*INTERPRETED, "stream", "executable-sources")
 FROM_CODEGEN = ("executable-configurations", "executable-targets", "hal", "vm")
 GENERIC = ("--mlir-print-op-generic", "--mlir-print-local-scope")
+BRIEF = ("--mlir-elide-elementsattrs-if-larger=8", "--mlir-elide-resource-strings-if-larger=8")
+LOCATIONS = "--mlir-print-debuginfo"
 SOURCES = "sources"
 ONE_EXECUTABLE = "--compile-mode=hal-executable"
 
 
 def generic_command(
-    phase: str, toolchain: Toolchain, source: str, flags: Sequence[str]
+    phase: str,
+    toolchain: Toolchain,
+    source: str,
+    flags: Sequence[str],
+    printing: Sequence[str] = (),
 ) -> list[str]:
     """Return the command that prints a phase's whole IR in generic form, with no aliases."""
     tool = str(toolchain.tool("iree-compile"))
-    return [tool, source, *flags, *GENERIC, f"--compile-to={phase}", "-o", IR]
+    return [tool, source, *flags, *GENERIC, *printing, f"--compile-to={phase}", "-o", IR]
 
 
 def generic_in(
@@ -40,15 +46,26 @@ def generic_in(
     printer = toolchain.tool("iree-compile").with_name("iree-opt")
     if not (any(map(runs_a_tool, argv)) and printer.exists()):
         return compiler.invoke_in(supervisor, toolchain, argv, folder)
-    compiler.invoke(supervisor, [word for word in argv if word not in GENERIC], folder)
+    printing = [word for word in argv if word in (*GENERIC, *BRIEF, LOCATIONS)]
+    compiler.invoke(supervisor, [word for word in argv if word not in (*GENERIC, *BRIEF)], folder)
     usual = (folder / IR).rename(folder / "usual.mlir")
-    compiler.invoke(supervisor, [str(printer), usual.name, *GENERIC, "-o", IR], folder)
+    compiler.invoke(supervisor, [str(printer), usual.name, *printing, "-o", IR], folder)
     # It leaves out the resources, which end the file in either form.
     _, start, resources = usual.read_bytes().partition(b"\n{-#\n")
     with (folder / IR).open("ab") as generic:
-        generic.write(start + resources)
+        generic.write(b"" if BRIEF[0] in argv else start + resources)
     usual.unlink()
     return {}
+
+
+def outline(supervisor: Supervisor, toolchain: Toolchain, source: Path) -> str:
+    """Return a source in generic form, without its large constants."""
+    printer = toolchain.tool("iree-compile").with_name("iree-opt")
+    tool = [printer] if printer.exists() else [toolchain.tool("iree-compile"), "--compile-to=input"]
+    done = supervisor.run([*tool, source, *GENERIC, *BRIEF, "-o", out := source.with_name(IR)])
+    if done.status:
+        raise Failure(f"IREE cannot parse the module.\n{done.stderr}")
+    return out.read_text(errors="replace")
 
 
 def sources_command(toolchain: Toolchain, source: str, flags: Sequence[str]) -> list[str]:

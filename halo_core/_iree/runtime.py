@@ -13,7 +13,14 @@ from halo_core._iree import flags as iree_flags
 from halo_core._iree import modules
 from halo_core._system.files import refuse_cut_files
 from halo_core._system.process import Finished, Supervisor
-from halo_core._values.errors import Exhausted, Failure, Unavailable, UsageError, nearest
+from halo_core._values.errors import (
+    Exhausted,
+    Failure,
+    ToolFailure,
+    Unavailable,
+    UsageError,
+    nearest,
+)
 from halo_core._values.programs import Program, RawValue
 from halo_core._values.tensor_types import TensorType
 from halo_core._values.toolchain import Toolchain
@@ -139,7 +146,7 @@ def _raise_for(done: Finished, tool: str, detail: str = "") -> None:
         raise Unavailable(f"the device cannot run this module.\n{log}")
     if re.search(_DISK, log):
         raise Unavailable(f"{tool} could not read or write a file.\n{log}")
-    raise Failure(f"{tool} {done.ending if done.status else 'reported an error'}.\n{log}")
+    raise ToolFailure(tool, done.ending if done.status else "reported an error", log)
 
 
 def run(invoke: Invoke, program: Program, device: str, folder: Path) -> Ran:

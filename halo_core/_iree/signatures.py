@@ -1,13 +1,16 @@
-"""The types that a program declares, read from IR as the compiler itself prints it."""
+"""The types that a program declares, read from its IR."""
 
 import re
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from halo_core._values.errors import UsageError, nearest
 
-_STRING = r'"(?:[^"\\]|\\.)*"'
-_TENSOR = r"tensor<((?:[\d?]+x)*)(complex<\w+>|\w+)"
-_COMPLEX = {"complex<f32>": "cf64", "complex<f64>": "cf128"}
+if TYPE_CHECKING:
+    from halo_core._ir import Op, Type
+
+_FRONT_ENDS = {"torch": "torch", "tm_tensor": "torch", "tosa": "TOSA"}
+_FRONT_ENDS |= dict.fromkeys(("stablehlo", "chlo", "mhlo", "vhlo"), "StableHLO")
+_ROUNDINGS = ("round", "roundeven", "floor", "ceil", "trunc")
 
 
 class Declared(NamedTuple):
@@ -26,68 +29,61 @@ class Declared(NamedTuple):
         )
 
 
-def results(abi: str, function: str | None) -> list[Declared | None]:
-    """Return the function's tensor results, from `--compile-to=abi`. None stands for any other."""
-    bodies = {
-        name.strip('"'): body
-        for name, body in re.findall(
-            rf"^  util\.func public @({_STRING}|[\w$.-]+)\(.*\n((?:   .*\n|  \^.*\n)*)", abi, re.M
-        )
+def declared(abi: "Op", function: str | None, side: str) -> list[Declared | None]:
+    """Return each "input" or "output" of a function, or of the only one, from the `abi` phase.
+
+    None stands for any but a tensor.
+    """
+    public = {
+        name: op
+        for name, op in abi.symbols.items()
+        if op.name == "util.func" and op.attributes.get("sym_visibility") != "private"
     }
-    function = function or next(iter(bodies), "").removesuffix("$async")
-    body = re.sub(_STRING, "", bodies.get(f"{function}$async") or bodies.get(function, ""))
-    exports = re.findall(rf"(%\S+) = hal\.tensor\.export .*?: {_TENSOR}", body)
-    types = {value: _declared(sizes, element) for value, sizes, element in exports}
-    returned = re.findall(r"^    util\.return([^:\n]*)", body, re.M)[-1:]
-    return [types.get(value) for line in returned for value in re.findall(r"%[^\s,]+", line)]
-
-
-def arguments(abi: str, function: str | None) -> list[Declared | None]:
-    """Return the arguments of a function, or of the only one. None stands for any but a tensor."""
-    pattern = rf"^  util\.func public @({_STRING}|[\w$.-]+)\((.*)\n((?:   .*\n|  \^.*\n)*)"
-    found = {name.strip('"'): rest for name, *rest in re.findall(pattern, abi, re.M)}
-    names = [name for name in found if not name.endswith("$async")]
-    if (name := function or (names[0] if len(names) == 1 else "")) not in found:
+    names = [name for name in public if not name.endswith("$async")]
+    if (name := function or (names[0] if len(names) == 1 else "")) not in public:
         raise UsageError(f"name a public function with --function.{nearest(name, names)}")
-    body = re.sub(_STRING, "", found.get(f"{name}$async", found[name])[1])
-    imports = rf"hal\.tensor\.import .*?(%\w+) +: !hal\.buffer_view -> {_TENSOR}"
-    types = {
-        value: _declared(sizes, element) for value, sizes, element in re.findall(imports, body)
-    }
+    called, body = public[name], public.get(f"{name}$async", public[name])
+    reflection = called.attributes.get("iree.reflection", {})
+    if side == "output":
+        exports = (op for op in body.walk() if op.name == "hal.tensor.export")
+        types = {op.results[0]: op.attributes["source_encoding"] for op in exports}
+        return [_of(types.get(value)) for value in body.blocks[-1].ops[-1].operands]
+    imports = (op for op in body.walk() if op.name == "hal.tensor.import")
+    types = {op.operands[0]: op.attributes["target_encoding"] for op in imports}
     # An argument that is unused, or only returned, has no import; the declaration may still say.
-    declared = re.findall(rf"%input(\d+): {_TENSOR}", found[name][0])
-    types = {f"%arg{n}": _declared(sizes, element) for n, sizes, element in declared} | types
-    values = re.findall(r"(%\w+): ", re.sub(_STRING, "", found[name][0]))
+    said = dict(enumerate(reflected(reflection.get("iree.abi.declaration", ""), side)))
     # The tools add an asynchronous function's two fences.
-    return [types.get(v) for v in (values[:-2] if "coarse-fences" in found[name][0] else values)]
+    count = len(called.body.arguments) - 2 * (reflection.get("iree.abi.model") == "coarse-fences")
+    return [_of(types.get(v)) or said.get(n) for n, v in enumerate(body.body.arguments[:count])]
+
+
+def _of(type: "Type | None") -> Declared | None:
+    return type and Declared(tuple(None if n < 0 else n for n in type.shape), type.element)
 
 
 def reflected(declaration: str, side: str) -> list[Declared | None]:
     """Return each "input" or each "output", from the declaration that a compiled module keeps."""
-    found = re.findall(rf"%{side}\d+: (?:tensor<((?:[\d?]+x)*)(\w+))?", declaration)
-    return [_declared(sizes, element) if element else None for sizes, element in found]
+    from halo_core._ir import Type
+
+    found = re.findall(rf"%{side}\d+: (tensor<[\d?x]*(?:complex<\w+>|\w+))?", declaration)
+    return [_of(Type.parse(f"{text}>")) if text else None for text in found]
 
 
-def _declared(sizes: str, element: str) -> Declared:
-    shape = tuple(None if n == "?" else int(n) for n in sizes.split("x")[:-1])
-    return Declared(shape, _COMPLEX.get(element, element))
-
-
-def float_types(ir: str) -> set[str]:
+def float_types(module: "Op") -> set[str]:
     """Return the float types that a program's tensors and operations have."""
-    code = re.sub(_STRING, "", ir)
-    return set(re.findall(r"(?:[<:]\s?|[\d?]x|\bto )(bf16|f16|f32|f64|f[468]E\w+)\b", code))
+    elements = {type.element for op in module.walk() for type in (*op.types, *op.operand_types)}
+    parts = {f"f{int(name[2:]) // 2}" if name in ("cf64", "cf128") else name for name in elements}
+    return {name for name in parts if re.fullmatch(r"bf16|f16|f32|f64|f[468]E\w+", name)}
 
 
-def quantises(ir: str) -> bool:
+def quantises(module: "Op") -> bool:
     """Tell whether a program rounds floats to integers, where a last bit can change the result."""
-    rounding = r"= (arith\.fpto[su]i|math\.(round|roundeven|floor|ceil|trunc)) "
-    return re.search(rounding, re.sub(_STRING, "", ir)) is not None
+    names = {"arith.fptosi", "arith.fptoui", *(f"math.{name}" for name in _ROUNDINGS)}
+    return any(op.name in names for op in module.walk())
 
 
-def front_end(source: str) -> str | None:
+def front_end(source: "Op") -> str | None:
     """Return the name of the front end that a source's operations need."""
-    names = {"torch": "torch", "tosa": "TOSA", "tm_tensor": "torch"}
-    pattern = r'(?:^\s*|= )"?(stablehlo|[cmv]hlo|tosa|torch|tm_tensor)\.\w'
-    found = re.search(pattern, source, re.M)
-    return found and names.get(found[1], "StableHLO")
+    return next(
+        filter(None, (_FRONT_ENDS.get(op.name.split(".")[0]) for op in source.walk())), None
+    )

@@ -1,16 +1,17 @@
-"""One call of a dispatch as a module of its own, cut from generic `flow` IR."""
+"""One call of a dispatch as a module of its own, cut from `flow` IR."""
 
 import re
-import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import attrs
 
+from halo_core._ir import DYNAMIC, IrModule, Op, Value
+from halo_core._ir.editing import clone, make, needed, segmented
+from halo_core._ir.printer import Printer
 from halo_core._iree import tracing
-from halo_core._iree.generic import Operation, Value, segment_sizes
 
 # A scalar operand's value, in MLIR's syntax, by its position among a site's operands.
-Scalars = dict[int, str]
+Scalars = Mapping[int, str]
 
 _DEFAULTS = re.compile(
     r" ?<\{(fastmath = #arith.fastmath|overflowFlags = #arith.overflow)<none>\}>"
@@ -19,134 +20,123 @@ _NO_OPS = (".dispatch.tie_shape", ".dispatch.workload.ordinal")
 
 
 @attrs.frozen
-class Function:
-    arguments: Sequence[Value]
-    operations: Sequence[Operation]
+class Standalone:
+    """A module of one function, `main`."""
+
+    arguments: Mapping[Value, int]  # Each with its position among the site's operands, or -1.
+    ops: Sequence[Op]
     results: Sequence[Value]
-    executable: str = ""  # What it dispatches, if anything.
+    executables: Sequence[Op] = ()
 
     def __str__(self) -> str:
-        arguments = ", ".join(f"{name}: {type}" for name, type in self.arguments)
-        names, types = (", ".join(column) for column in zip(*self.results, strict=True))
-        lines = [*map(str, self.operations), f"return {names} : {types}"]
-        body = _DEFAULTS.sub("", textwrap.indent("\n".join(lines), "  "))
-        return f"{self.executable}func.func @main({arguments}) -> ({types}) {{\n{body}\n}}\n"
+        printer = Printer()
+        before = "".join(piece for op in self.executables for piece in Printer().op(op, ""))
+        arguments = printer.typed([*self.arguments])
+        body = _DEFAULTS.sub(
+            "", "".join(piece for op in self.ops for piece in printer.op(op, "  "))
+        )
+        types = ", ".join(str(value.type) for value in self.results)
+        end = f"  return {printer.listed(self.results)} : {types}"
+        return f"{before}func.func @main({arguments}) -> ({types}) {{\n{body}{end}\n}}\n"
 
-    def pruned(self) -> "Function":
+    def pruned(self) -> "Standalone":
         """Return the function without the operations and arguments that no result needs."""
-        needed, kept = {value.name for value in self.results}, []
-        for operation in reversed(self.operations):
-            if any(value.name in needed for value in operation.results):
-                needed |= operation.reads
-                kept.append(operation)
-        arguments = [value for value in self.arguments if value.name in needed]
-        return attrs.evolve(self, arguments=arguments, operations=kept[::-1])
+        ops, read = needed(self.ops, self.results)
+        arguments = {value: place for value, place in self.arguments.items() if value in read}
+        return attrs.evolve(self, arguments=arguments, ops=ops)
 
 
-def argument_name(position: int) -> str:
-    """Return what a function calls the operand of its site that is at this position."""
-    return f"%operand{position}"
-
-
-def with_executable(flow: str, site: Operation, scalars: Scalars) -> Function:
+def with_executable(flow: IrModule, site: Op, scalars: Scalars) -> Standalone:
     """Return a function that makes just this call, of the very same executable."""
-    operands = [Value(argument_name(n), value.type) for n, value in enumerate(site.operands)]
-    results = [Value(f"%result#{n}", value.type) for n, value in enumerate(site.results)]
-    call = attrs.evolve(site, operands=operands, results=results)
-    _, _, operand_sizes, result_sizes = call.segments
-    operations, arguments, returned = _constants(operands, scalars), [], []
-    for value, sizes in tracing.with_sizes(operands, operand_sizes):
-        if value.is_tensor:
-            arguments.append(Value(value.name, value.plain_type))
-        if value.type != value.plain_type:
-            encoded = Value(f"{value.name}_encoded", value.type)
-            operations.append(tracing.encoded(encoded, arguments[-1], sizes))
-            call = call.replacing({value.name: encoded.name})
-    operations.append(call)
-    for number, (value, sizes) in enumerate(tracing.with_sizes(results, result_sizes)):
-        returned.append(value)
-        if value.type != value.plain_type:
-            returned[-1] = Value(f"%decoded{number}", value.plain_type)
-            operations.append(tracing.encoded(returned[-1], value, sizes))
-    return Function(arguments, operations, returned, _executable(flow, site))
+    ops, arguments, operands = _operands(site, scalars)
+    _, _, operand_sizes, result_sizes = attrs.evolve(site, operands=operands).segments
+    for number, (value, sizes) in enumerate(tracing.with_sizes(operands, operand_sizes)):
+        if value.type != (wanted := site.operands[number].type):
+            ops.append(tracing.encoded(value, wanted, sizes))
+            operands[number] = ops[-1].results[0]
+    ops.append(attrs.evolve(site, operands=operands))
+    results = []
+    for value, sizes in tracing.with_sizes(site.results, result_sizes):
+        if value.type != value.type.plain:
+            ops.append(tracing.encoded(value, value.type.plain, sizes))
+        results.append(value if value.type == value.type.plain else ops[-1].results[0])
+    return Standalone(arguments, ops, results, [_executable(flow, site)])
 
 
-def inlined(flow: str, site: Operation, scalars: Scalars) -> Function | None:
+def inlined(flow: IrModule, site: Op, scalars: Scalars) -> Standalone | None:
     """Return the dispatch's body as a function of plain tensors, which any release can compile.
 
     There is none if it has encodings, or reaches its tensors from inside a loop.
     """
-    name = re.escape(tracing.dispatch_name(site))
-    pattern = rf'^( +)"func\.func"[^\n]*sym_name = "{name}"[^\n]*\n +\^bb0\((.*?)\):\n(.*?)^\1\}}\)'
-    found = re.search(pattern, _executable(flow, site), re.M | re.S)
-    if not found or "#iree_encoding" in found[0]:
+    name, executable = tracing.dispatch_name(site), _executable(flow, site)
+    function = next(op for op in executable.walk() if op.name == "func.func" and op.symbol == name)
+    nested = [op for top in function.body.ops for op in top.walk() if op is not top]
+    types = (type for op in function.walk() for type in (*op.types, *op.operand_types))
+    if any("#iree_encoding" in type.text for type in types) or not function.body.arguments:
         return None
-    body = [*map(Operation.parse, re.split(r'\n(?=[%"])', textwrap.dedent(found[3]).strip()))]
-    if any(".dispatch.tensor" in operation.body for operation in body):
+    if len(function.blocks) > 1 or any(".dispatch.tensor" in op.name for op in nested):
         return None
-    operands = [Value(argument_name(n), value.type) for n, value in enumerate(site.operands)]
-    _, arguments, _, result_sizes = attrs.evolve(site, operands=operands).segments
-    operations, bound, outputs = _constants(operands, scalars), list(arguments), []
-    tied = re.findall(r"(-?\d+) : index", site.body.partition("tied_operands")[2])
-    for number, (result, sizes) in enumerate(tracing.with_sizes(site.results, result_sizes)):
-        if tied and int(tied[number]) >= 0:
-            outputs.append(arguments[int(tied[number])])
+    ops, arguments, operands = _operands(site, scalars)
+    _, given, _, result_sizes = attrs.evolve(site, operands=operands).segments
+    bound, outputs = list(given), []
+    tied = site.attributes.get("tied_operands") or [-1] * len(site.results)
+    for operand, (result, sizes) in zip(
+        tied, tracing.with_sizes(site.results, result_sizes), strict=True
+    ):
+        if operand < 0:
+            ops.append(make("tensor.empty", sizes, result.type))
+            bound += ops[-1].results
+        outputs.append(bound[operand if operand >= 0 else -1])
+    values = dict(zip(function.body.arguments, bound, strict=True))
+    tensors = {value: value for value in bound}  # Each binding's, as the stores have left it.
+    for old in function.body.ops[:-1]:
+        op = clone(old, values)
+        if op.name.endswith(_NO_OPS):
+            values[old.results[0]] = op.operands[0]
+        elif op.name.endswith(".dispatch.tensor.load"):
+            (binding,), _, *window = op.segments
+            whole = tensors[binding]
+            if op.types[0] != whole.type or DYNAMIC in whole.type.shape:
+                ops.append(_slice("extract", op, op.results[0], [whole], *window))
+                whole = ops[-1].results[0]
+            values[old.results[0]] = whole
+        elif op.name.endswith(".dispatch.tensor.store"):
+            (part,), (binding,), _, *window = op.segments
+            whole = tensors[binding]
+            if part.type != whole.type or DYNAMIC in whole.type.shape:
+                ops.append(_slice("insert", op, whole, [part], [whole], *window))
+                part = ops[-1].results[0]
+            tensors[binding] = part
         else:
-            outputs.append(Value(f"%output{number}", result.type))
-            operations.append(Operation(outputs[-1:], "tensor.empty", sizes))
-            bound.append(outputs[-1])
-    names = dict(zip(re.findall(r"(%\w+): ", found[2]), (v.name for v in bound), strict=True))
-    # Each binding's tensor, as the stores so far have left it.
-    tensors = {value.name: value for value in bound}
-    for number, operation in enumerate(body[:-1]):
-        operation = operation.replacing(names)
-        if operation.name.endswith(_NO_OPS):
-            names[operation.results[0].name] = operation.operands[0].name
-        elif operation.name.endswith(".dispatch.tensor.load"):
-            (binding,), _, *window = operation.segments
-            whole, part = tensors[binding.name], operation.results[0]
-            if part.type == whole.type and None not in whole.shape:
-                names[part.name] = whole.name
-            else:
-                operations.append(_slice("extract", operation, part, [whole], *window))
-        elif operation.name.endswith(".dispatch.tensor.store"):
-            (part,), (binding,), _, *window = operation.segments
-            whole = tensors[binding.name]
-            if part.type != whole.type or None in whole.shape:
-                stored = Value(f"%stored{number}", whole.type)
-                operations.append(_slice("insert", operation, stored, [part], [whole], *window))
-                part = stored
-            tensors[binding.name] = part
-        else:
-            operations.append(operation)
-    results = [tensors[value.name] for value in outputs]
-    return Function([value for value in arguments if value.is_tensor], operations, results).pruned()
+            ops.append(op)
+    return Standalone(arguments, ops, [tensors[value] for value in outputs]).pruned()
 
 
-def extract(flow: str, dispatch: str) -> Function | None:
+def extract(flow: IrModule, dispatch: str) -> Standalone | None:
     """Return a dispatch's body by its name, if it takes nothing but tensors of static shapes."""
     site = next((s for s in tracing.sites(flow) if tracing.dispatch_name(s) == dispatch), None)
-    if site is None or not all(value.is_tensor for value in site.operands):
+    if site is None or not all(type.is_tensor for type in site.operand_types):
         return None
     return inlined(flow, site, {})
 
 
-def _slice(verb: str, access: Operation, result: Value, *groups: Sequence[Value]) -> Operation:
-    layout = ", ".join([segment_sizes(*groups), *re.findall(r"static_\w+ = .*?>", access.body)])
-    operands = [value for group in groups for value in group]
-    return Operation([result], f"tensor.{verb}_slice", operands, f"<{{{layout}}}>")
+def _slice(verb: str, access: Op, like: Value, *groups: Sequence[Value]) -> Op:
+    layout = {name: text for name, text in access.properties.items() if name.startswith("static_")}
+    return segmented(f"tensor.{verb}_slice", groups, like.type, **layout)
 
 
-def _constants(operands: Sequence[Value], scalars: Scalars) -> list[Operation]:
-    """Return the scalar operands' definitions, which the compiler cannot fold."""
-    return [
-        Operation([value], "util.unfoldable_constant", [], f"<{{value = {scalars[n]}}}>")
-        for n, value in enumerate(operands)
-        if not value.is_tensor
-    ]
+def _operands(site: Op, scalars: Scalars) -> tuple[list[Op], dict[Value, int], list[Value]]:
+    """Return scalars that the compiler cannot fold, tensors as arguments, and both in order."""
+    ops, arguments, operands = [], {}, []
+    for number, type in enumerate(site.operand_types):
+        if type.is_tensor:
+            operands.append(Value(type.plain))
+            arguments[operands[-1]] = number
+        else:
+            ops.append(make("util.unfoldable_constant", [], type, value=scalars[number]))
+            operands += ops[-1].results
+    return ops, arguments, operands
 
 
-def _executable(flow: str, site: Operation) -> str:
-    name = re.escape(re.findall(r'\[@"?([^":]+)', site.body)[0])
-    pattern = rf'^( +)"flow\.executable"[^\n]*sym_name = "{name}".*?^\1\}}\)[^\n]*\n'
-    return textwrap.dedent(next(re.finditer(pattern, flow, re.M | re.S))[0])
+def _executable(flow: IrModule, site: Op) -> Op:
+    return flow.op.symbols[site.attributes["entry_points"][0][0]]

@@ -16,7 +16,7 @@ from halo_core._iree.tracing import Buffer
 from halo_core._judge import comparator, made_up
 from halo_core._system.faults import as_halo_error
 from halo_core._values.programs import MadeUp
-from halo_core._values.traces import LOG, OPERANDS, Call
+from halo_core._values.traces import LOG, OPERANDS, DispatchCall
 
 
 def _arrays(buffers: Iterator[Buffer], types: Sequence[Type]) -> Iterator[Array]:
@@ -44,9 +44,9 @@ class DispatchJudge:
         # A call's operands or results, until the other arrives. Either may come first.
         self._pending: dict[tuple[int, int], dict[str, list[Buffer]]] = {}
 
-    def take(self, key: tracing.Key, buffers: list[Buffer]) -> None:
+    def take(self, key: tracing.TraceKey, buffers: list[Buffer]) -> None:
         site = self._modules[key.module].sites[key.site]
-        call = Call(key.module, key.site, site.attributes["entry_points"][0][-1], "started")
+        call = DispatchCall(key.module, key.site, tracing.dispatch_name(site), "started")
         sides = self._pending.setdefault(key[:2], {})
         sides[key.side] = buffers
         if len(sides) == 2:
@@ -59,7 +59,7 @@ class DispatchJudge:
         with (self._folder / LOG).open("ab") as log:
             log.write(msgspec.json.encode(call) + b"\n")
 
-    def _judged(self, call: Call, sides: dict[str, list[Buffer]]) -> Call:
+    def _judged(self, call: DispatchCall, sides: dict[str, list[Buffer]]) -> DispatchCall:
         module = self._modules[call.module]
         site = module.sites[call.site]
         operands = list(_arrays(iter(sides["operands"]), site.operand_types))

@@ -7,7 +7,6 @@ import numpy as np
 from halo_core import _ir
 from halo_core._build.programs import Build
 from halo_core._build.random_inputs import Ranges
-from halo_core._cache.leases import Leases
 from halo_core._interpreter import Expected, Undefined
 from halo_core._ir.dataflow import Dataflow
 from halo_core._judge import comparator, interpreting, made_up, policy
@@ -18,7 +17,7 @@ _FLOATS = [(0.1, 1), (1, 10), (-10, 10), (-0.01, 0.01), (0.9, 1.1), (-1, -0.1), 
 _INTEGERS = [(-8, 8), (0, 1)]
 
 
-def choose(built: Build, leases: Leases, budget: float) -> Ranges:
+def choose(built: Build, budget: float) -> Ranges:
     """Return a range for each random input that was given none.
 
     What is quick to interpret is tried with bold integers first. So a program's inputs depend on
@@ -28,7 +27,7 @@ def choose(built: Build, leases: Leases, budget: float) -> Ranges:
     types = {n: value.type for n, value in enumerate(workload.inputs) if value.type}
     types = {position: types[position] for position in workload.open_ranges}
     try:
-        module = _ir.read(interpreting.generic_ir(compiler, workload.recipes[-1], "input")).op
+        module = _ir.read(compiler.ir(workload.recipes[-1], "input")).op
     except interpreting.NO_RESULT:
         return {}
     flow, arguments = (
@@ -45,7 +44,7 @@ def choose(built: Build, leases: Leases, budget: float) -> Ranges:
 
     def results(ranges: Ranges, budget: float) -> list[Expected] | None:
         try:
-            return interpreting.interpret(built.with_ranges(ranges, leases), leases, budget)
+            return interpreting.interpret(built.with_ranges(ranges), budget)
         except Undefined:
             return None
 

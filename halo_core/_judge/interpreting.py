@@ -1,6 +1,5 @@
 """Running the interpreter on a job's IR."""
 
-import functools
 import math
 import time
 from collections.abc import Callable
@@ -8,14 +7,12 @@ from pathlib import Path
 
 from halo_core import _interpreter, _ir
 from halo_core._build import tensors
-from halo_core._build.compiling import Compiler, Recipe
 from halo_core._build.programs import Build
-from halo_core._cache.leases import Leases, core_digest
+from halo_core._cache.leases import core_digest
 from halo_core._cache.store import make_key
 from halo_core._interpreter import Expected, OverBudget, Undefined, Unsupported
 from halo_core._interpreter.monitor import monitor
 from halo_core._ir import dataflow
-from halo_core._iree import phases
 from halo_core._judge import made_up
 from halo_core._system.process import Supervisor
 from halo_core._values.errors import Failure, UsageError
@@ -24,12 +21,6 @@ from halo_core._values.references import INTERPRETER
 # What can keep the interpreter from a result: the IR, the inputs, or --timeout.
 NO_RESULT = (Unsupported, Undefined, OverBudget, UsageError, Failure)
 _BYTES_PER_WORK = 2  # Of a module's source, which has to be printed and read again.
-
-
-def generic_ir(compiler: Compiler, recipe: Recipe, phase: str) -> Path:
-    """Return a file of the whole IR after a phase, in the form that the interpreter reads."""
-    command = functools.partial(phases.generic_command, phase)
-    return compiler.ensure(recipe, command, phases.generic_in).folder / phases.IR
 
 
 def _time_limit(supervisor: Supervisor) -> Callable[[], None]:
@@ -46,24 +37,21 @@ def _time_limit(supervisor: Supervisor) -> Callable[[], None]:
 
 def evaluate(
     built: Build,
-    leases: Leases,
     phase: str,
     visit: _interpreter.Visit | None = None,
     budget: float = math.inf,
 ) -> list[Expected]:
     """Run the interpreter on a job's IR after a phase."""
     (compiler, workload), program = built.whole(), built.runnable()
-    modules = [generic_ir(compiler, recipe, phase) for recipe in workload.recipes]
-    leases.log.say(f"interpreting the {phase} phase")
+    modules = [compiler.ir(recipe, phase) for recipe in workload.recipes]
+    built.leases.log.say(f"interpreting the {phase} phase")
     inputs = [tensors.read(value) for value in program.inputs]
     weights = [(scope, file.path) for scope, file in program.parameters]
-    poll, function = _time_limit(leases.cache.supervisor), program.function or ""
+    poll, function = _time_limit(built.leases.cache.supervisor), program.function or ""
     return _interpreter.evaluate(modules, function, inputs, weights, poll, visit, budget)
 
 
-def interpret(
-    built: Build, leases: Leases, budget: float = math.inf, phase: str = "input"
-) -> list[Expected]:
+def interpret(built: Build, budget: float = math.inf, phase: str = "input") -> list[Expected]:
     """Return the interpreter's results for a job, through the cache.
 
     Whether they fit the budget depends on the program alone, and not on the machine or the cache.
@@ -73,19 +61,19 @@ def interpret(
     files = [*(r.files[r.source] for r in workload.recipes), *(f for _, f in program.parameters)]
     if sum(file.path.stat().st_size for file in files) > _BYTES_PER_WORK * budget:
         raise over
-    modules = [generic_ir(compiler, recipe, phase) for recipe in workload.recipes]
-    digests = [core_digest(), *map(leases.cache.store.digest, modules), workload.fingerprint]
+    modules = [compiler.ir(recipe, phase) for recipe in workload.recipes]
+    digests = [core_digest(), *map(built.leases.cache.store.digest, modules), workload.fingerprint]
 
     def compute(folder: Path) -> dict[str, float]:
-        for number, expected in enumerate(evaluate(built, leases, phase, budget=budget)):
+        for number, expected in enumerate(evaluate(built, phase, budget=budget)):
             expected.save(folder / f"{number}.npz")
         return {"work": monitor.work}
 
-    store, note = leases.cache.store, make_key("digest-of-budget", digests, budget)
+    store, note = built.leases.cache.store, make_key("digest-of-budget", digests, budget)
     if store.recall(note):
         raise over
     try:
-        entry = leases.ensure(make_key("tensor", INTERPRETER, digests), compute)
+        entry = built.leases.ensure(make_key("tensor", INTERPRETER, digests), compute)
     except OverBudget:
         store.remember(note, "over")
         raise
@@ -99,7 +87,7 @@ def is_made_up(built: Build, number: int) -> bool:
     (compiler, workload), program = built.whole(), built.runnable()
     if not program.made_up or workload.recipes[-1].is_compiled:
         return bool(program.made_up)
-    module = _ir.read(generic_ir(compiler, workload.recipes[-1], "input")).op
+    module = _ir.read(compiler.ir(workload.recipes[-1], "input")).op
     reached = made_up.dependents(module, program.function, program.made_up)
     ends = dataflow.returned(module.symbols[program.function or ""])
     return any(values[number] in reached for values in ends)

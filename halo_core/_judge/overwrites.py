@@ -5,15 +5,14 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from halo_core._build.programs import Build
-from halo_core._cache.leases import Leases
 from halo_core._values.programs import RawValue
 
 
-def overwritten(built: Build, echoed: Mapping[int, Path], leases: Leases) -> Iterator[int]:
+def overwritten(built: Build, echoed: Mapping[int, Path]) -> Iterator[int]:
     """Yield each input that the call changed, and that its function does not declare an output."""
     inputs = built.runnable().inputs
     changed = [position for position, path in echoed.items() if not _holds(path, inputs[position])]
-    declared = _outputs(built, leases) if changed else []
+    declared = _outputs(built) if changed else []
     return (position for position in changed if position not in declared)
 
 
@@ -24,7 +23,7 @@ def _holds(path: Path, value: RawValue) -> bool:
         return not any(chunk.strip(b"\0") for chunk in iter(lambda: file.read(1 << 20), b""))
 
 
-def _outputs(built: Build, leases: Leases) -> list[int]:
+def _outputs(built: Build) -> list[int]:
     """Return the arguments that the function declares as storage for results, or as consumed."""
     (compiler, workload), program = built.whole(), built.runnable()
     name, recipe = program.function or "", workload.recipes[-1]
@@ -39,10 +38,8 @@ def _outputs(built: Build, leases: Leases) -> list[int]:
         ]
 
     def find(_: Path) -> dict[str, list[int]]:
-        from halo_core import _ir
-        from halo_core._judge.interpreting import generic_ir
 
-        module = _ir.read(generic_ir(compiler, recipe, "abi")).op
+        module = compiler.module(recipe, "abi").op
         function = module.symbols.get(f"{name}$async") or module.symbols[name]
         written = {
             value
@@ -53,11 +50,11 @@ def _outputs(built: Build, leases: Leases) -> list[int]:
         }
         found = [n for n, value in enumerate(function.body.arguments) if value in written]
         if not compiler.front_end(recipe):  # The source itself may ask for a sort in place.
-            own = _ir.read(generic_ir(compiler, recipe, "input")).op.symbols[name]
+            own = compiler.module(recipe, "input").op.symbols[name]
             sorts = (op for op in own.body.ops if op.name == "iree_linalg_ext.sort")
             written = {value for op in sorts for value in op.operands}
             found += [n for n, value in enumerate(own.body.arguments) if value in written]
         return {"outputs": found}
 
     key = ["outputs", built.modules[-1].binary.digest, name]
-    return list(leases.facts(key, find)["outputs"])
+    return list(built.leases.facts(key, find)["outputs"])

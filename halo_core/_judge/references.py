@@ -9,13 +9,12 @@ from msgspec import structs
 
 from halo_core._build import tensors
 from halo_core._build.programs import Build
-from halo_core._cache.leases import Leases
 from halo_core._cache.store import make_key
 from halo_core._interpreter import Array, Expected, distance
 from halo_core._iree import signatures
 from halo_core._judge import comparator
 from halo_core._judge.checks import Target
-from halo_core._judge.findings import Findings
+from halo_core._judge.findings import Doubt, Findings
 from halo_core._judge.interpreting import NO_RESULT, interpret, is_made_up
 from halo_core._system.faults import describe
 from halo_core._values.errors import HaloError, UsageError
@@ -45,11 +44,11 @@ def call(job: Job, built: Build) -> Call:
     )
 
 
-def from_plugin(reference: Reference, job: Job, built: Build, leases: Leases) -> list[Array]:
+def from_plugin(reference: Reference, job: Job, built: Build) -> list[Array]:
     workload, program = built.whole()[1], built.runnable()
 
     def compute(folder: Path) -> None:
-        leases.log.say(f"running {reference.name}")
+        built.leases.log.say(f"running {reference.name}")
         try:
             arrays = [np.asarray(array) for array in reference.compute(call(job, built))]
         except HaloError:
@@ -64,7 +63,7 @@ def from_plugin(reference: Reference, job: Job, built: Build, leases: Leases) ->
             np.save(folder / f"{number}.npy", wide)
 
     key = make_key("tensor", reference.name, reference.version, job.case.name, workload.fingerprint)
-    folder = leases.ensure(key, compute).folder
+    folder = built.leases.ensure(key, compute).folder
     return [np.load(folder / f"{number}.npy") for number in range(program.result_count)]
 
 
@@ -73,11 +72,13 @@ def hold(
 ) -> comparator.Judgement:
     """Hold one result against limits, and note the answer."""
     found = comparator.judge(result, expected, functools.partial(is_made_up, built, number))
+    is_not_finite = comparator.blankness(expected.values) not in (None, "zero")
+    if found.answer == "right" and is_not_finite and built.runnable().inputs:
+        doubt = Doubt("on these inputs, even its right values are all NaN or infinite", "void")
+        found = found._replace(answer="cannot tell", doubt=doubt)
     findings.add(number, ROUNDING, found, against)
     if found.answer == "wrong":
         findings.evidence[number] = lambda: expected
-    elif found.answer == "right" and comparator.blankness(expected.values) not in (None, "zero"):
-        findings.warnings.append(f"on these inputs, the right output {number} is not finite.")
     return found
 
 
@@ -88,12 +89,11 @@ def hold_against_values(
     targets: Mapping[int, tuple[Target, float]],
     against: str,
     budget: float,
-    leases: Leases,
     findings: Findings,
 ) -> None:
     """Hold results against another implementation's, each with a slack, within rounding."""
     try:
-        exact: Sequence[Expected] = interpret(built, leases, budget)
+        exact: Sequence[Expected] = interpret(built, budget)
     except NO_RESULT as error:
         exact = ()
         findings.warnings.append(f"fixed limits apply, since {error}")
@@ -129,9 +129,9 @@ def fixed_share(built: Build) -> float:
     compiler, workload = built.whole()
     if any(recipe.is_compiled for recipe in workload.recipes):
         return _COMPILED
-    texts = [compiler.ir(recipe, "global-optimization") for recipe in workload.recipes]
-    shares = [_FIXED.get(type, _QUANTISED) for ir in texts for type in signatures.float_types(ir)]
-    return _QUANTISED if any(map(signatures.quantises, texts)) else max(shares, default=0.0)
+    modules = [compiler.module(recipe, "global-optimization").op for recipe in workload.recipes]
+    shares = [_FIXED.get(type, _QUANTISED) for ir in modules for type in signatures.float_types(ir)]
+    return _QUANTISED if any(map(signatures.quantises, modules)) else max(shares, default=0.0)
 
 
 def _is_close_reference(job: Job, built: Build, result: Array, name: str) -> bool:
@@ -142,8 +142,9 @@ def _is_close_reference(job: Job, built: Build, result: Array, name: str) -> boo
     if not job.importer or name != job.importer.reference or result.dtype.kind != "f":
         return False
     compiler, workload = built.whole()
-    ir = compiler.ir(workload.recipes[-1], "input")
-    return signatures.float_types(ir) <= {"f32", "f64"} and "= math.round" not in ir
+    ir = compiler.module(workload.recipes[-1], "input").op
+    rounds = any(op.name.startswith("math.round") for op in ir.walk())
+    return signatures.float_types(ir) <= {"f32", "f64"} and not rounds
 
 
 def _measured_limits(result: Array, reference: Array, exact: Expected) -> Expected | None:

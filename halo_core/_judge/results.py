@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 
 from halo_core._build.programs import Build
-from halo_core._cache.leases import Leases
 from halo_core._judge import checks, expected_outputs, policy
 from halo_core._judge.checks import Array, Target
 from halo_core._judge.findings import Findings
@@ -19,11 +18,9 @@ _OPT_OUT = "Give --expected_output or another --reference; `none` asks only for 
 class ResultJudge:
     """Judges the results of one job. The interpreter is imported only where it is needed."""
 
-    def __init__(
-        self, job: Job, built: Build, known: Mapping[str, Check], leases: Leases, budget: float
-    ) -> None:
+    def __init__(self, job: Job, built: Build, known: Mapping[str, Check], budget: float) -> None:
         """`budget` bounds the interpreter, unless the user asked for it by name."""
-        self._job, self._built, self._known, self._leases = job, built, known, leases
+        self._job, self._built, self._known = job, built, known
         self._budget = policy.THOROUGH if job.reference == INTERPRETER else budget
         self.findings = Findings()
 
@@ -72,10 +69,8 @@ class ResultJudge:
     ) -> None:
         from halo_core._judge.references import hold_against_values
 
-        job, built, leases = self._job, self._built, self._leases
-        hold_against_values(
-            job, built, results, targets, against, self._budget, leases, self.findings
-        )
+        job, built = self._job, self._built
+        hold_against_values(job, built, results, targets, against, self._budget, self.findings)
 
     def _by_interpreter(self, results: Sequence[Array]) -> None:
         from halo_core._interpreter import OverBudget, Undefined
@@ -83,7 +78,7 @@ class ResultJudge:
 
         job, built, findings = self._job, self._built, self.findings
         try:
-            exact = interpreting.interpret(built, self._leases, self._budget)
+            exact = interpreting.interpret(built, self._budget)
         except interpreting.NO_RESULT as error:
             if isinstance(error, Undefined):
                 return findings.doubt(f"the results cannot be judged: {error}", "void")

@@ -11,7 +11,7 @@ from halo_core._iree.targets import is_vmvx
 from halo_core._plan import expectations, goldens, targets
 from halo_core._plan.expectations import Expectations
 from halo_core._plan.registry import Plugin, Registry, Warn, discover
-from halo_core._plan.selection import Selection, select, unmet
+from halo_core._plan.selection import CaseSelection, select, unmet
 from halo_core._values.artifacts import File, Url
 from halo_core._values.cases import Case, Variant, clean_flags
 from halo_core._values.devices import Place, matching
@@ -44,7 +44,7 @@ class Catalogue:
         self.cases = targets.adjusted(found, options)
 
     @functools.cached_property
-    def selection(self) -> Selection:
+    def selection(self) -> CaseSelection:
         owners = {name: plugin.name for name, plugin in self.registry.owners.items()}
         return select(self.cases, owners, self.targets, self._options.names, self._options.tags)
 

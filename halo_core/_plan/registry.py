@@ -21,6 +21,7 @@ from halo_core._system import sources
 from halo_core._system.faults import describe
 from halo_core._values import hooks
 from halo_core._values.cases import Case, Variant
+from halo_core._values.commands import Command, RunnerScheme
 from halo_core._values.devices import Device, chip_of
 from halo_core._values.errors import UsageError, nearest
 from halo_core._values.importers import Importer
@@ -34,11 +35,13 @@ Warn = Callable[[str], None]
 _HOOKS: Mapping[str, type] = {
     "halo_cases": Case,
     "halo_checks": Check,
+    "halo_commands": Command,
     "halo_devices": Device,
     "halo_fetchers": Fetcher,
     "halo_importers": Importer,
     "halo_metrics": Metric,
     "halo_references": Reference,
+    "halo_runners": RunnerScheme,
     "halo_variants": Variant,
 }
 _NAMED_BY: Mapping[type, str] = {Fetcher: "scheme", Importer: "suffix"}
@@ -135,6 +138,12 @@ class Registry:
     def variants(self, case: Case, device: Device, toolchain: Toolchain) -> Mapping[str, Variant]:
         offers = self._gather("halo_variants", case=case, device=device, toolchain=toolchain)
         return _by_name("variant", offers)
+
+    def commands(self) -> Mapping[str, Command]:
+        return _by_name("command", self._gather("halo_commands"))
+
+    def runners(self) -> Mapping[str, RunnerScheme]:
+        return _by_name("runner", self._gather("halo_runners"))
 
     def metrics(self, result: Result) -> Mapping[str, Metric]:
         return _by_name("metric", self._gather("halo_metrics", result=result))

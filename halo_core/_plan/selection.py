@@ -12,7 +12,7 @@ from halo_core._values.devices import Device
 from halo_core._values.errors import UsageError
 
 
-class Selection(Struct, frozen=True):
+class CaseSelection(Struct, frozen=True):
     """The cases that targets name, narrowed by `-k` and `-m`."""
 
     settled: Sequence[Case]
@@ -58,7 +58,7 @@ def select(
     targets: Sequence[str],
     name_pattern: str = "",
     tag_expression: str = "",
-) -> Selection:
+) -> CaseSelection:
     try:
         pattern = re.compile(name_pattern)
     except re.error as error:
@@ -73,7 +73,7 @@ def select(
         (settled if has_edition else loose).extend(found)
         for case in found:
             order.setdefault(case.name, len(order))
-    return Selection(settled, loose, order, pattern, test)
+    return CaseSelection(settled, loose, order, pattern, test)
 
 
 def _rank(case: Case, device: Device) -> tuple[bool, bool, int]:

@@ -1,4 +1,4 @@
-"""One shell on a host, reached through the user's `ssh`, that ends when its input does."""
+"""One shell on a host, reached through a command such as `ssh`, that ends when its input does."""
 
 import contextlib
 import os
@@ -8,56 +8,36 @@ import shlex
 import subprocess
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
 from halo_core._remote.hosts import LIBRARY
 from halo_core._system.files import writing
 from halo_core._system.process import POLL, Supervisor
-from halo_core._values.errors import Unavailable, UsageError
+from halo_core._values.errors import Unavailable
 
 _AGENT = Path(__file__).with_name("agent.sh")
 # Any login shell passes this on as it is.
 _START = """sh -c 'while IFS= read -r request; do eval "$request"; done'"""
-_KEEP_ALIVE = ("-o", "ServerAliveInterval=15")
 _BEAT = 3.0  # Seconds. The host gives up after 20 without one.
 _CHUNK = 1 << 20
 _LINE_LIMIT = 1 << 16
-_NAME = re.compile(r"\w[\w.@%+:-]*")
-
-
-def command(address: str) -> list[str]:
-    """Return the `ssh` command for `ssh://[USER@]HOST[:PORT]`."""
-    try:
-        url = urlsplit(address.strip())
-        port, user = url.port, unquote(url.username or "")
-    except ValueError:
-        url, port, user = urlsplit(""), None, ""
-    # An alias in ssh's config keeps its case, which `hostname` would not.
-    host = re.sub(r":\d*$", "", url.netloc.rpartition("@")[2]).strip("[]")
-    is_bare = not (url.path.strip("/") or url.query or url.fragment or url.password)
-    names = [host.replace("::", "0:"), *filter(None, [user])]
-    if url.scheme != "ssh" or not is_bare or port == 0 or not all(map(_NAME.fullmatch, names)):
-        raise UsageError("--on takes ssh://[USER@]HOST[:PORT], with no password and no path.")
-    where = [*(["-p", str(port)] if port else []), f"{user}@{host}" if user else host]
-    return ["ssh", "-T", *_KEEP_ALIVE, *where]
 
 
 class Connection(contextlib.ExitStack):
     """Takes one request at a time. Each is a line of shell, which calls `agent.sh`'s functions."""
 
-    def __init__(self, address: str, supervisor: Supervisor) -> None:
+    def __init__(self, address: str, shell: Sequence[str], supervisor: Supervisor) -> None:
         super().__init__()
         self._address, self._supervisor, self._unread = address, supervisor, bytearray()
         self._sending = threading.RLock()
         self.is_open = False
-        argv = [*command(address), _START]
+        self._shell, argv = shell, [*shell, _START]
         with contextlib.ExitStack() as stack:
             self._errors = stack.enter_context(tempfile.TemporaryFile())
             try:
                 # With no terminal, ssh cannot wait for a password that nobody is asked for.
-                self._ssh = subprocess.Popen(
+                self._child = subprocess.Popen(
                     argv,
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
@@ -65,9 +45,9 @@ class Connection(contextlib.ExitStack):
                     start_new_session=True,
                 )
             except OSError as error:
-                raise Unavailable(f"cannot start ssh: {error.strerror}.") from None
-            assert self._ssh.stdin and self._ssh.stdout
-            self._in, self._out = self._ssh.stdin.fileno(), self._ssh.stdout.fileno()
+                raise Unavailable(f"cannot start {argv[0]}: {error.strerror}.") from None
+            assert self._child.stdin and self._child.stdout
+            self._in, self._out = self._child.stdin.fileno(), self._child.stdout.fileno()
             os.set_blocking(self._in, False)
             self._ended = threading.Event()
             stack.callback(self._end)
@@ -168,22 +148,22 @@ class Connection(contextlib.ExitStack):
 
     def _lost(self) -> Unavailable:
         with contextlib.suppress(subprocess.TimeoutExpired):
-            self._ssh.wait(1)
+            self._child.wait(1)
         if self.is_open:
             return Unavailable(f"the connection to {self._address} was lost. {self.said()}".strip())
         return Unavailable(
-            f"cannot reach {self._address}: {self.said() or 'ssh ended without a word.'}\n"
-            f"This must work with no prompt: {shlex.join(command(self._address))} true"
+            f"cannot reach {self._address}: {self.said() or 'it ended without a word.'}\n"
+            f"This must work with no prompt: {shlex.join(self._shell)} true"
         )
 
     def _end(self) -> None:
-        assert self._ssh.stdin and self._ssh.stdout
+        assert self._child.stdin and self._child.stdout
         self._ended.set()
         with self._sending:
-            self._ssh.stdin.close()
-        self._ssh.stdout.close()
+            self._child.stdin.close()
+        self._child.stdout.close()
         with contextlib.suppress(subprocess.TimeoutExpired):
-            self._ssh.wait(2 if self.is_open else 0)
+            self._child.wait(2 if self.is_open else 0)
         self.is_open = False
-        self._ssh.kill()
-        self._ssh.wait()
+        self._child.kill()
+        self._child.wait()

@@ -23,7 +23,7 @@ from halo_core._run.session import Session
 from halo_core._system import machine, process
 from halo_core._system.process import Finished
 from halo_core._values.devices import Card, Device, Place
-from halo_core._values.errors import Failure, HaloError, Unavailable
+from halo_core._values.errors import Failure, HaloError, Hang, Unavailable
 from halo_core._values.programs import Program
 from halo_core._values.records import Machine
 
@@ -82,7 +82,7 @@ def finished(stem: Path, tool: str, timeout: float) -> Finished:
     if not found:
         raise Unavailable(f"how {tool} ended was not recorded; that machine's disk may be full.")
     if found[1] == "timeout":
-        raise Failure(process.Supervisor(timeout).timed_out(tool))
+        raise Hang(process.Supervisor(timeout).timed_out(tool))
     status = 128 - int(found[1]) if int(found[1]) in _SHELL_SIGNALS else int(found[1])
     if signalled := re.search(r"terminated by signal ([1-6]?[0-9])\b", _part(stem, "rss")):
         status = -int(signalled[1])
@@ -99,7 +99,7 @@ def _numbers(line: str) -> list[int]:
     return [int(word) for word in re.findall(r"-?[0-9]{1,20}", line)]
 
 
-class Host(abc.ABC):
+class DescribedHost(abc.ABC):
     """Another machine, as a session uses it: for places, whose runners run there."""
 
     def __init__(self, session: Session) -> None:
@@ -160,7 +160,7 @@ class Host(abc.ABC):
 class HostRunner(Runner, abc.ABC):
     """Runs on another machine. A subclass says how a launch is made there, and brought here."""
 
-    def __init__(self, place: Place, leases: Leases, host: Host, timeout: float) -> None:
+    def __init__(self, place: Place, leases: Leases, host: DescribedHost, timeout: float) -> None:
         super().__init__(place, leases)
         self._host, self._timeout = host, timeout
 

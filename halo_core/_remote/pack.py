@@ -1,25 +1,27 @@
 """`halo pack`: programs, runtime tools and a script that runs them, in one folder."""
 
+import contextlib
 import math
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import attrs
 from msgspec import structs
 
 from halo_core._build.programs import Build
 from halo_core._cache.leases import Leases
-from halo_core._investigate import compare
 from halo_core._iree import backends, cpus, runtime, runtimes
 from halo_core._judge import policy
-from halo_core._plan import hardware, shards
+from halo_core._plan import hardware
 from halo_core._plan.registry import Registry
-from halo_core._remote import manifest, script, shipping
-from halo_core._remote.manifest import Manifest, Request
+from halo_core._remote import script, shipping
 from halo_core._remote.shipping import Shipped
 from halo_core._run import gates, recording, timing, trials
+from halo_core._run.driver import Driver, Sink
 from halo_core._run.judging import build_with_inputs, reference_build
 from halo_core._run.session import Session
 from halo_core._run.tasks import Task, Unit
@@ -32,34 +34,19 @@ from halo_core._values.jobs import Job
 from halo_core._values.programs import Program
 from halo_core._values.records import UNEXPECTED, Record
 
-_OWN = ("files", "runtime", "run.sh", "results")
+# What halo writes in a pack, and `run.sh` before its first job. Any other file is the user's.
+_OWN = re.compile(r"run\.sh|files/[0-9a-f]{64}[\w.]*|runtime/[0-9a-f]{16}/.*|results/\.?machine/.*")
 _UNTIMED = {"dispatches", "binary_size", "transient_memory", "compile_time", "peak_memory"}
 _PATIENCE = 5  # Seconds. Launches that took no longer get spare ones with no golden in sight.
 
 
-def write(session: Session, request: Request, folder: Path, take: Callable[[Record], None]) -> bool:
-    """Write a pack, if any job has a program, and give `take` the record of each job's compile."""
-    session.elsewhere = places = _Places(session)
-    units, task = manifest.plan(session, request.sides)
-    chosen = shards.split([unit[-1] for unit in units], session.options.shard)
-    writer = _Writer(session, request, folder, places, task, [units[number] for number in chosen])
-    _clear(folder)
-    session.observer.started(len(chosen), 0)
-    session.executor.run(
-        writer.units, _Packing(goal="compile", add=writer.add), lambda _, record: take(record)
-    )
-    return writer.finish()
+class Contents(NamedTuple):
+    """What reading a pack's results takes."""
 
-
-def _clear(folder: Path) -> None:
-    """Leave an unfinished pack in the folder. Only an earlier pack with no results gives way."""
-    if folder.exists() and any(folder.iterdir()) and not manifest.is_pack(folder):
-        raise UsageError(f"{folder} is neither empty nor a pack; give -o a folder of its own.")
-    if (folder / "results/jobs").exists():
-        raise UsageError(f"{folder} has results. Collect and remove them, or give another -o.")
-    files.replace(folder / manifest.NAME, b'{"halo_pack": %d}' % manifest.FORMAT)
-    for path in (folder / name for name in _OWN):
-        shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+    architecture: str
+    devices: dict[str, str]  # What each `--device` came to mean.
+    # By a job's label and then a program's key, the folder in `results/jobs` that has its launches.
+    programs: dict[str, dict[str, str]]
 
 
 def _architecture(device: Device, asked: str | None) -> str:
@@ -72,7 +59,7 @@ def _architecture(device: Device, asked: str | None) -> str:
     return own or asked or runtimes.here()
 
 
-class _Places:
+class Places:
     """Settles what each `--device` means, with no card: the pack's machine will have that."""
 
     def __init__(self, session: Session) -> None:
@@ -121,7 +108,7 @@ class _Packing(Task):
                 if built.program:  # These compile here, in parallel; the writer finds them cached.
                     _reference(trial), _traced(trial)
             except HaloError as error:
-                return structs.replace(trial, build=Build(), stage=self.goal, error=error)
+                return structs.replace(trial, build=Build(leases), stage=self.goal, error=error)
             finally:
                 leases.log.idle()
         return structs.replace(
@@ -138,7 +125,7 @@ def _reference(trial: Trial) -> Program | None:
     """Return the program of another toolchain that is the reference: it runs on the same device."""
     other = trial.job.reference_job
     is_there = other and other.place == trial.job.place
-    return reference_build(other, trial.build, trial.leases).program if other and is_there else None
+    return reference_build(other, trial.build).program if other and is_there else None
 
 
 def _traced(trial: Trial) -> Program | None:
@@ -146,20 +133,20 @@ def _traced(trial: Trial) -> Program | None:
         return None
     from halo_core._run import deep
 
-    return deep.traced_program(trial.build, trial.leases)
+    return deep.traced_program(trial.build)
 
 
-class _Writer:
+class Writer:
     def __init__(
         self,
         session: Session,
-        request: Request,
+        architecture: str | None,
         folder: Path,
-        places: _Places,
+        places: Places,
         task: Task,
         units: Sequence[Unit],
     ) -> None:
-        self._session, self._request, self._folder = session, request, folder
+        self._session, self._folder = session, folder
         self._places, self._task, self.units = places, task, units
         self._numbers = {unit[-1].label: number for number, unit in enumerate(units, 1)}
         self._jobs: dict[int, str] = {}
@@ -167,10 +154,32 @@ class _Writer:
         self._devices: dict[str, Device] = {}
         self._tool = Path()
         running = (u[-1] for u in units if not u[-1].skip and u[-1].case.last_stage != "compile")
-        found = {_architecture(job.place.device, request.architecture) for job in running}
+        found = {_architecture(job.place.device, architecture) for job in running}
         if len(found) > 1:
             raise UsageError(f"a pack is for one machine, not for {' and '.join(sorted(found))}.")
         self._architecture = next(iter(found), runtimes.here())
+
+    def clear(self) -> None:
+        """Remove an earlier pack's own files, unless it has results."""
+        if (self._folder / "results/jobs").exists():
+            raise UsageError(
+                f"{self._folder} has results. Collect and remove them, or give another -o."
+            )
+        for path in files.files_under(self._folder):
+            if _OWN.fullmatch(str(path.relative_to(self._folder))):
+                path.unlink()
+        for path in sorted(self._folder.glob("r*/**/"), reverse=True):
+            if path.relative_to(self._folder).parts[0] in ("runtime", "results"):
+                with contextlib.suppress(OSError):  # It holds a file of the user's.
+                    path.rmdir()
+
+    def fill(self, take: Sink) -> Contents | None:
+        """Build and add every unit. Return the contents, if there is anything to run."""
+        self._session.observer.started(len(self.units), 0)
+        task = _Packing(goal="compile", add=self.add)
+        Driver(self._session).run(self.units, task, lambda _, record: take(record))
+        contents = Contents(self._architecture, self._places.meanings, self._programs)
+        return contents if self._jobs else None
 
     def add(self, prepared: Sequence[Trial]) -> None:
         """Add a unit's files and commands. A side that was not built has none."""
@@ -220,20 +229,20 @@ class _Writer:
         if not is_timed or not all(trial.build.program for trial in prepared):
             return
         yield '{ [ -n "$is_native" ] || return 0; }'
-        if not isinstance(task, compare.Comparator):
+        programs, budget = task.to_launch(prepared)
+        if budget is None:
             launches = task.launches or timing.LAUNCHES
             # A corpus's mean is confirmed by whole runs, each with a first launch of its own.
             spare = math.ceil(gates.MORE_LAUNCHES / launches) * (launches + 1)
-            spare = spare if self._request.options.baseline else gates.MORE_LAUNCHES
+            spare = spare if self._session.options.baseline else gates.MORE_LAUNCHES
             patience = None if self._is_gated(head.job) else _PATIENCE
             yield "hold alone"
-            for program in (head.build.runnable(), *head.build.timed_calls().values()):
+            for program in programs:
                 one = ship(head, program)
                 yield script.measure(one, timing.pace(device), launches, spare, patience)
-        elif task.deciding.always_measure or not compare.are_identical(*prepared):
-            sides = [ship(trial, trial.build.runnable()) for trial in prepared]
-            budget = task.deciding.budget
-            pace = timing.pace(device, compare.launch_ms(budget))
+        elif programs:
+            sides = [*map(ship, prepared, programs)]
+            pace = timing.pace(device, timing.paired_launch_ms(budget))
             yield "hold alone"
             yield script.alternate(sides, pace, budget)
 
@@ -241,7 +250,7 @@ class _Writer:
         """Tell whether a time may be held against a golden, on whatever SKU the machine is."""
         tables = self._session.catalogue.expectations(job.case)
         goldens = (golden for table in tables for golden in table.goldens.get(job.case.name, ()))
-        return bool(self._request.options.baseline) or any(
+        return bool(self._session.options.baseline) or any(
             g.metric not in _UNTIMED for g in goldens
         )
 
@@ -255,30 +264,17 @@ class _Writer:
                 if name in shipped.tools:
                     target.chmod(0o755)
 
-    def finish(self) -> bool:
-        """Write the script and the manifest, if there is anything to run."""
-        if not self._jobs:
-            (self._folder / manifest.NAME).unlink()
-            return False
-        made = Manifest(
-            nonce=os.urandom(8).hex(),
-            request=self._request,
-            architecture=self._architecture,
-            devices=self._places.meanings,
-            programs=self._programs,
-        )
-        data, devices = manifest.encode(made), self._devices.values()
+    def write_script(self, pack: str) -> None:
+        """Write `run.sh`, whose results carry the pack's name."""
+        devices = self._devices.values()
         text = script.whole(
-            manifest.identify(data),
+            pack,
             architecture=self._architecture,
             emulator=next((device.emulator for device in devices if device.emulator), ()),
-            timeout=self._request.options.timeout,
+            timeout=self._session.options.timeout,
             tool=self._tool,
             devices=list({device.driver: device for device in devices}.values()),
             jobs=[self._jobs[number] for number in sorted(self._jobs)],
         )
         files.replace(self._folder / "run.sh", os.fsencode(text))
         (self._folder / "run.sh").chmod(0o755)
-        manifest.vouch(manifest.identify(data))
-        files.replace(self._folder / manifest.NAME, data)
-        return True

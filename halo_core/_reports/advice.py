@@ -1,17 +1,16 @@
 """The command to run next on a job that failed or got slower."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from halo_core._reports import figures
-from halo_core._values.records import Comparison, JobRecord, Profile, Record
+from halo_core._reports.section import NextStep, class_of
+from halo_core._values.records import JobRecord, Record
 
 # Returns the options that a command takes, and none if there is no such command.
 Accepts = Callable[[str], Collection[str]]
 
-_HEAD_ALONE = {"--head": "--iree", "--head-flag": "--flag", "--head-variant": "--variant"}
 _FAULTS = ("compile", "run", "check")  # The stages at which `locate` has something to find.
-_ONE_SIDED = {"--base-flag", "--head-flag", "--base-variant", "--head-variant"}
 
 
 class Advice(NamedTuple):
@@ -21,53 +20,41 @@ class Advice(NamedTuple):
 
 def next_step(record: Record, accepts: Accepts) -> Advice | None:
     """Return what tells more about a record that failed, if a command does."""
-
-    def advise(purpose: str, verb: str, words: Iterable[str]) -> Advice:
-        taken = accepts(verb)
-        kept = [word for word in words if not word.startswith("-") or _option(word) in taken]
-        return Advice(purpose, figures.shell_line(record, ["halo", verb, *kept]))
-
-    def narrow(words: list[str]) -> Advice:
-        return advise("Find the dispatch or phase at fault", "locate", words)
-
-    def profile(words: list[str]) -> Advice:
-        return advise("See where the time goes", "profile", words)
-
-    if isinstance(record, JobRecord) and record.outcome == "fail":
-        words = figures.argv(record)[2:]
-        if over := [row for row in record.gates if row.status == "fail"]:
-            # A baseline has runs behind it, which a golden need not have.
-            is_slow = any(row.metric == "latency" and row.source != "history" for row in over)
-            if is_slow and not record.corpus:
-                return profile(words)
-            kept = [word for word in words if _option(word) == "--history"]
-            series = [record.corpus or record.case, f"--metric={over[0].metric}", *kept]
-            return advise("See when it changed", "history", series)
-        return narrow(words) if record.stage in _FAULTS else None
-    if isinstance(record, Profile) and record.outcome == "fail" and record.command:
-        return narrow(record.command[2:]) if record.stage in _FAULTS else None
-    if not isinstance(record, Comparison) or not record.command:
+    section = class_of(record)
+    if not (step := section.next_step(record) if section else _for_job(record)):
         return None
-    words = record.command[2:]
-    given = {_option(word): word.partition("=")[2] for word in words}
-    shared = [word for word in words if _option(word) != "--iree"]
-    head = [_renamed(word) for word in (shared if "--head" in given else words)]
-    if record.word == "broken":
-        return narrow(head)
-    good, bad = (
-        given.get(f"--{name}") or given.get("--iree") or side.toolchain.version
-        for name, side in (("base", record.base), ("head", record.head))
-    )
-    if record.word == "slower" and good and bad and good != bad and not _ONE_SIDED & given.keys():
-        ends = [f"--good={good}", f"--bad={bad}"]
-        return advise("Find the release that did it", "bisect", [*shared, *ends])
-    return profile(head) if record.word == "slower" else None
+    taken = accepts(step.verb)
+    kept = [word for word in step.words if not word.startswith("-") or option(word) in taken]
+    return Advice(step.purpose, figures.shell_line(record, ["halo", step.verb, *kept]))
 
 
-def _option(word: str) -> str:
+def to_locate(words: Sequence[str], stage: str = "check") -> NextStep | None:
+    # `locate` takes --output for its folder.
+    kept = [word for word in words if option(word) != "--output"]
+    step = NextStep("Find the dispatch or phase at fault", "locate", kept)
+    return step if stage in _FAULTS else None
+
+
+def to_profile(words: Sequence[str]) -> NextStep:
+    return NextStep("See where the time goes", "profile", words)
+
+
+def _for_job(record: Record) -> NextStep | None:
+    if not isinstance(record, JobRecord) or record.outcome != "fail":
+        return None
+    words = figures.argv(record)[2:]
+    if not (over := [row for row in record.gates if row.status == "fail"]):
+        return to_locate(words, record.stage)
+    # A baseline has runs behind it, which a golden need not have.
+    if (
+        any(row.metric == "latency" and row.source != "history" for row in over)
+        and not record.corpus
+    ):
+        return to_profile(words)
+    kept = [word for word in words if option(word) == "--history"]
+    series = [record.corpus or record.case, f"--metric={over[0].metric}", *kept]
+    return NextStep("See when it changed", "history", series)
+
+
+def option(word: str) -> str:
     return word.partition("=")[0]
-
-
-def _renamed(word: str) -> str:
-    option, equals, value = word.partition("=")
-    return _HEAD_ALONE.get(option, option) + equals + value

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from halo_core._history.changes import Change
+from halo_core._history.changes import ChangePoint
 from halo_core._reports import figures, roofline, trends
 from halo_core._values.records import JobRecord
 
@@ -27,7 +27,7 @@ class TrendChart(NamedTuple):
     trend: trends.Trend
     dots: list[Dot]
     ticks: list[Tick]
-    marks: list[tuple[float, Change]]
+    marks: list[tuple[float, ChangePoint]]
     dates: tuple[str, str]
 
 

@@ -1,32 +1,28 @@
 """The records of one or more runs, sorted into what every report shows."""
 
 import json
-from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from msgspec import Struct, structs
 
-from halo_core._reports import corpus, figures, locations
-from halo_core._values.records import (
-    Bisection,
-    Comparison,
-    JobRecord,
-    Location,
-    Profile,
-    Record,
-    to_dict,
-)
+from halo_core._reports import corpus, figures
+from halo_core._reports.section import Section, sections_of
+from halo_core._values.records import JobRecord, Record, to_dict
 
 
 class Digest(Struct, frozen=True):
     # Where a device has several SKUs among the records, each one's `device` names its SKU too.
     jobs: Sequence[JobRecord]
-    comparisons: Sequence[Comparison]
-    bisections: Sequence[Bisection]
-    profiles: Sequence[Profile]
-    locations: Sequence[Location]
+    sections: Sequence[Section[Any]]  # Those of every other command.
     corpora: Sequence[corpus.Summary]
     gaps: Sequence[str]  # Why records are missing. A report with any is not all green.
+    title: str = "halo"
+    as_saved: Sequence[JobRecord] = ()  # The jobs, with their devices' own names.
+
+    @property
+    def records(self) -> list[Record]:
+        return [*self.jobs, *(record for section in self.sections for record in section.records)]
 
     @property
     def singles(self) -> list[JobRecord]:
@@ -47,17 +43,9 @@ class Digest(Struct, frozen=True):
 
     @property
     def headline(self) -> str:
-        counts = Counter(record.word for record in self.comparisons)
-        verdicts = [f"{counts[name]} {name}" for name in figures.VERDICTS if counts[name]]
-        others = Counter(record.word for record in self.locations) + Counter(
-            "profiled" if record.method else f"not profiled ({record.outcome})"
-            for record in self.profiles
-        )
         parts = [
             figures.tally(self.jobs),
-            *verdicts,
-            *(f"{count} {word}" for word, count in others.items()),
-            *map(figures.bisection, self.bisections),
+            *(part for section in self.sections for part in section.headline()),
             "incomplete" if self.gaps else "",
         ]
         return ", ".join(filter(None, parts)) or "nothing ran"
@@ -65,17 +53,16 @@ class Digest(Struct, frozen=True):
     @property
     def context(self) -> dict[str, list[str]]:
         """What the runs were made with, each value once."""
-        every: list[Record] = [*self.jobs, *self.comparisons, *self.bisections, *self.profiles]
+        every = self.records
         times = sorted({figures.moment(record.time) for record in every if record.time})
-        found: dict[str, Sequence[str | None]] = {
+        found: dict[str, list[str | None]] = {
             "Date": [" to ".join(dict.fromkeys(times[:1] + times[-1:]))],
-            "IREE": [job.toolchain.version for job in self.jobs]
-            + [profile.toolchain.version for profile in self.profiles],
-            "Base IREE": [record.base.toolchain.version for record in self.comparisons],
-            "Head IREE": [record.head.toolchain.version for record in self.comparisons],
-            "SKU": [record.machine.sku for record in every],
-            "Labels": [label for record in every for label in record.labels],
+            "IREE": [job.toolchain.version for job in self.jobs],
         }
+        for name, values in (pair for one in self.sections for pair in one.context().items()):
+            found.setdefault(name, []).extend(values)
+        found["SKU"] = [record.machine.sku for record in every]
+        found["Labels"] = [label for record in every for label in record.labels]
         kept = {name: list(dict.fromkeys(filter(None, values))) for name, values in found.items()}
         return {name: values for name, values in kept.items() if values}
 
@@ -92,7 +79,7 @@ def distinct(records: Iterable[Record]) -> list[Record]:
 
 
 def digest(records: Sequence[Record], bins: int = corpus.BINS, gaps: Sequence[str] = ()) -> Digest:
-    jobs = [record for record in records if isinstance(record, JobRecord)]
+    jobs = saved = [record for record in records if isinstance(record, JobRecord)]
     skus: dict[str, set[str]] = {}
     for job in jobs:
         if sku := job.machine.sku:
@@ -103,13 +90,4 @@ def digest(records: Sequence[Record], bins: int = corpus.BINS, gaps: Sequence[st
         else job
         for job in jobs
     ]
-    comparisons = [record for record in records if isinstance(record, Comparison)]
-    comparisons.sort(key=lambda record: figures.VERDICTS.index(record.word))
-    bisections = [record for record in records if isinstance(record, Bisection)]
-    profiles = [record for record in records if isinstance(record, Profile)]
-    profiles.sort(key=lambda record: figures.OUTCOMES.index(record.outcome))
-    located = [record for record in records if isinstance(record, Location)]
-    located.sort(key=lambda record: locations.VERDICTS.index(record.verdict))
-    return Digest(
-        jobs, comparisons, bisections, profiles, located, corpus.summarise(jobs, bins), gaps
-    )
+    return Digest(jobs, sections_of(records), corpus.summarise(jobs, bins), gaps, as_saved=saved)

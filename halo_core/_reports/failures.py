@@ -3,15 +3,15 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from halo_core._iree import diagnostics
 from halo_core._reports import figures
+from halo_core._values.errors import Failure
 from halo_core._values.records import JobRecord, Record
 
 _MOST_LINES = 12
 _LINE_WIDTH = 400
 _ERROR_WIDTH = 4000
 _MOST_NAMED = 20
-_ERROR = r"(?:^|(?<=: ))error: .*|LLVM ERROR: .*|Assertion .* failed.*"
-_DIAGNOSTIC = r"(?:^|: )(?:error|warning|note|remark): "
 
 
 def shorten(line: str, width: int) -> str:
@@ -28,8 +28,7 @@ def reason(record: Record) -> str:
 
 def _first_error(lines: Sequence[str]) -> tuple[int, str] | None:
     """Return the line's number and the error. A tool's log follows halo's own first line."""
-    matches = ((number, re.search(_ERROR, line)) for number, line in enumerate(lines[1:], 1))
-    return next(((number, match[0]) for number, match in matches if match), None)
+    return diagnostics.first_error(lines, 1)
 
 
 def excerpt(record: Record) -> str:
@@ -37,7 +36,7 @@ def excerpt(record: Record) -> str:
     lines = record.full_message.splitlines()
     if len(lines) > _MOST_LINES and (first := _first_error(lines)):
         lines = [lines[0], *lines[first[0] :]]
-        later = (n for n, line in enumerate(lines[2:], 2) if re.search(_DIAGNOSTIC, line))
+        later = (n for n, line in enumerate(lines[2:], 2) if diagnostics.is_diagnostic(line))
         lines = lines[: next(later, None)]
     whole = (0, (_first_error(lines) or (0,))[0])
     return "\n".join(
@@ -54,17 +53,19 @@ def has_log(record: Record) -> bool:
 
 
 def distinct(records: Iterable[Record]) -> list[list[Record]]:
-    """Group records by cause. A source's place and the case's own name are no part of one."""
+    """Group records by cause. The case's own name is no part of one."""
     groups: dict[tuple[str, str, str], list[Record]] = {}
     for record in records:
-        lines = record.full_message.splitlines()
-        first = _first_error(lines)
-        cause = f"{lines[0]}\n{first[1]}" if first else record.full_message
+        stage = record.stage if isinstance(record, JobRecord) else ""
+        fault, cause = record.fault, record.full_message
+        if not fault and stage == "compile" and _first_error(cause.splitlines()):
+            fault = diagnostics.fault_of(Failure(cause), stage)  # Stored records may lack theirs.
+        if fault and fault.symptom == "compile":
+            cause = fault.signature
         if record.outcome == "xfail":
             cause = _text(record)
         if (name := record.case.partition("@")[0]) in cause:
             cause = re.sub(rf"(?<!\S){re.escape(name)}(?!\S)", "", cause)
-        stage = record.stage if isinstance(record, JobRecord) else ""
         groups.setdefault((record.word, stage, cause), []).append(record)
     return list(groups.values())
 

@@ -6,27 +6,21 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import Protocol
 
-from halo_core._values.records import (
-    SOUND,
-    Bisection,
-    CheckRow,
-    Comparison,
-    GateRow,
-    JobRecord,
-    Record,
-    Side,
-)
+from halo_core._values.records import SOUND, CheckRow, GateRow, JobRecord, MetricRow, Record
 
 OUTCOMES = ("fail", "xpass", "error", "unchecked", "xfail", "pass", "skip")  # Worst first.
-BAD_VERDICTS = ("broken", "slower", "error", "unchecked")
-VERDICTS = (*BAD_VERDICTS, "inconclusive", "faster", "same")
 UNEXPECTED = ("fail", "xpass", "error")
 GATED = {"latency": "time", "dispatches": "dispatches", "binary_size": "size"}
 NO_GOLDEN = "no golden"
 FINITE_ONLY = "finite only"
 
 _STATUS = {"fail": "over", "noisy": "too noisy to tell", "improved": "improved", "pass": "ok"}
+
+
+class HasMetrics(Protocol):
+    metrics: dict[str, MetricRow]
 
 
 def number(value: float) -> str:
@@ -50,7 +44,7 @@ def quantity(value: float | None, unit: str) -> str:
     return size(value) if unit == "B" else f"{number(value)} {unit}"
 
 
-def metric(record: JobRecord | Side, name: str) -> str:
+def metric(record: HasMetrics, name: str) -> str:
     """The value and, with samples, half their range as a share of it."""
     if not (found := record.metrics.get(name)):
         return ""
@@ -175,31 +169,6 @@ def moment(time: str) -> str:
     except (ValueError, OverflowError):
         return time
     return f"{parsed:%Y-%m-%d %H:%M} UTC"
-
-
-def ratio(comparison: Comparison) -> str:
-    """Head over base, with its interval."""
-    if comparison.ratio is None:
-        return ""
-    ends = interval(comparison)
-    return f"{comparison.ratio:.3f}" + (f" [{ends[0]:.3f}, {ends[1]:.3f}]" if ends else "")
-
-
-def interval(comparison: Comparison) -> Sequence[float]:
-    ends = [end for end in comparison.interval or () if end is not None]
-    return ends if len(ends) == 2 else ()
-
-
-def side(comparison: Comparison, which: str) -> str:
-    """`3.2.0: 5.5 ms`, for `base` or `head`."""
-    found = getattr(comparison, which)
-    return ": ".join(filter(None, [found.label, quantity(found.latency_ms, "ms")]))
-
-
-def bisection(record: Bisection) -> str:
-    if not record.first_bad:
-        return f"{record.case}: the two ends do not differ for the worse."
-    return f"{record.case} became {record.symptom} in {record.first_bad}, after {record.last_good}."
 
 
 def tally(records: Iterable[JobRecord]) -> str:

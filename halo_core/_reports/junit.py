@@ -6,11 +6,7 @@ from xml.etree.ElementTree import Element, SubElement
 
 from halo_core._reports import figures
 from halo_core._reports.digest import Digest
-from halo_core._values.records import (
-    Comparison,
-    JobRecord,
-    Record,
-)
+from halo_core._values.records import JobRecord, Record
 
 # The element and type for each outcome or verdict that is not a plain success.
 _RESULTS = {
@@ -53,14 +49,11 @@ def junit(digest: Digest) -> str:
             text,
         )
         SubElement(element, "system-out").text = "\n".join(_figures(job))
-    for record in digest.comparisons:
-        element = test(f"compare.{record.device}".rstrip("."), record)
-        text = "\n".join(_comparison(record))
-        _result(element, record.word, text)
-        SubElement(element, "system-out").text = text
-    for command, records in (("profile", digest.profiles), ("locate", digest.locations)):
-        for one in records:
-            _result(test(f"{command}.{one.device}", one), one.outcome, one.full_message)
+    for section in digest.sections:
+        for record, word, text in section.tests():
+            element = test(f"{section.command}.{record.device}".rstrip("."), record)
+            _result(element, word, text)
+            SubElement(element, "system-out").text = text
     for number, gap in enumerate(digest.gaps, 1):
         _result(test("halo", Record(case=f"incomplete {number}")), "error", gap)
     for parent in (root, *suites.values()):
@@ -88,14 +81,3 @@ def _figures(job: JobRecord) -> Iterator[str]:
         standing = figures.against(job, name)
         yield f"{name}: {figures.metric(job, name)}" + (f" ({standing})" if standing else "")
     yield from (f"warning: {text}" for text in job.warnings)
-
-
-def _comparison(record: Comparison) -> Iterator[str]:
-    yield f"{record.word} {figures.ratio(record)}".rstrip()
-    yield from filter(None, [record.full_message])
-    yield from (f"{w}: {text}" for w in ("base", "head") if (text := figures.side(record, w)))
-    for pair in record.dispatches:
-        base, head = (
-            figures.quantity(ms, "ms") or "unknown" for ms in (pair.base_ms, pair.head_ms)
-        )
-        yield f"{pair.head or pair.base or 'unnamed'}: {base} to {head}"

@@ -4,20 +4,14 @@ import html
 import re
 from collections.abc import Iterable, Iterator
 
-from halo_core._reports import comparisons, corpus, figures, locations, profiles
+from halo_core._reports import corpus, figures
 from halo_core._reports.digest import Digest, worst_first
-from halo_core._values.records import (
-    Comparison,
-    JobRecord,
-    Profile,
-    Record,
-)
+from halo_core._values.records import JobRecord, Record
 
 GITHUB_LIMIT = 1 << 20  # Bytes, for all that one step writes.
 
 _LOG_LIMIT = 2000
 _MOST_LOGS = 50
-_MOST_DISPATCHES = 10
 _CUT = "\n**The summary is cut here, to fit its size limit.** The records hold the rest.\n"
 
 
@@ -62,12 +56,12 @@ def heading(*names: str) -> str:
     return f"\n{table_row(names)}\n{table_row('---' for _ in names)}"
 
 
-def _loud(word: str, is_bad: bool) -> str:
+def loud(word: str, is_bad: bool) -> str:
     return f"**{word}**" if is_bad else word
 
 
 def _blocks(digest: Digest) -> Iterator[str]:
-    yield f"## halo: {digest.headline}"
+    yield f"## {digest.title}: {escaped(digest.headline)}"
     context = [f"{name}: {', '.join(map(code, seen))}" for name, seen in digest.context.items()]
     if context:
         yield f"\n{' · '.join(context)}"
@@ -78,8 +72,8 @@ def _blocks(digest: Digest) -> Iterator[str]:
     if unexpected := digest.unexpected:
         yield "\n### Failures"
         yield from _jobs(unexpected)
-    if digest.comparisons:
-        yield from _comparisons(digest.comparisons)
+    for section in digest.sections:
+        yield from section.markdown()
     for record in unexpected[:_MOST_LOGS]:
         text = record.full_message
         text = text[:_LOG_LIMIT] + ("\n..." if len(text) > _LOG_LIMIT else "")
@@ -87,9 +81,6 @@ def _blocks(digest: Digest) -> Iterator[str]:
         yield details(title, pre(text) + "\n" + pre(figures.command(record)))
     if len(unexpected) > _MOST_LOGS:
         yield f"\nThe records hold the logs of the other {len(unexpected) - _MOST_LOGS}."
-    for location in digest.locations:
-        yield f"\n### Locate\n\n{pre(locations.text(location))}"
-    yield from map(_profile, digest.profiles)
     for summary in digest.corpora:
         yield f"\n### Corpus {code(summary.title)}\n\n{pre(corpus.text(summary))}"
     if others := [job for job in digest.singles if job.outcome not in figures.UNEXPECTED]:
@@ -102,7 +93,7 @@ def details(title: str, body: str) -> str:
     return f"\n<details>{summary}\n\n{body}\n</details>"
 
 
-def _name(record: Record) -> str:
+def job_name(record: Record) -> str:
     variant = record.variant
     return code(record.case) + ("" if variant == "default" else f" {code(variant)}")
 
@@ -118,9 +109,9 @@ def _jobs(records: list[JobRecord]) -> Iterator[str]:
         ]
         yield table_row(
             [
-                _name(record),
+                job_name(record),
                 code(record.device),
-                _loud(record.outcome, record.outcome in figures.UNEXPECTED),
+                loud(record.outcome, record.outcome in figures.UNEXPECTED),
                 *(_metric(record, name) for name in figures.GATED),
                 escaped(figures.error(record).replace("<=", "≤")) or figures.shortfall(record),
                 "<br>".join(code(note[:200]) for note in notes),
@@ -131,38 +122,5 @@ def _jobs(records: list[JobRecord]) -> Iterator[str]:
 def _metric(record: JobRecord, name: str) -> str:
     row = figures.gate(record, name)
     is_bad = row is not None and row.status in ("fail", "noisy")
-    standing = _loud(escaped(figures.against(record, name)), is_bad) if row else ""
+    standing = loud(escaped(figures.against(record, name)), is_bad) if row else ""
     return "<br>".join(filter(None, [escaped(figures.metric(record, name)), standing]))
-
-
-def _comparisons(records: Iterable[Comparison]) -> Iterator[str]:
-    yield "\n### Comparisons"
-    yield heading("Case", "Device", "Verdict", "Head ÷ base", "Base", "Head", "Notes")
-    for record in records:
-        yield table_row(
-            [
-                _name(record),
-                code(record.device),
-                _loud(record.word, record.word in figures.BAD_VERDICTS),
-                figures.ratio(record),
-                *(code(figures.side(record, which)) for which in ("base", "head")),
-                code(record.full_message[:200] or comparisons.blame(record)),
-            ]
-        )
-    for record in records:
-        if record.dispatches and record.word != "same":
-            rows = [heading("Base dispatch", "Head dispatch", "Base", "Head", "Change").lstrip()]
-            for pair in comparisons.leading(record, _MOST_DISPATCHES):
-                names = [code(name or "") for name in (pair.base, pair.head)]
-                times = map(comparisons.dispatch_time, (pair.base_ms, pair.head_ms))
-                change = _loud(escaped(comparisons.dispatch_change(pair)), bool(pair.blamed))
-                rows.append(table_row([*names, *times, change]))
-            if record.unexplained_ms is not None:
-                rows.append(f"\nOutside every dispatch: {record.unexplained_ms:+.3g} ms")
-            title = f"{record.label}: largest {'gains' if record.word == 'faster' else 'losses'}"
-            yield details(title, "\n".join(rows) + "\n")
-
-
-def _profile(record: Profile) -> str:
-    text = profiles.text(record) if record.method else f"{record.outcome}: {record.message}"
-    return f"\n### Profile of {code(record.label)}\n\n{pre(text)}"

@@ -17,7 +17,7 @@ from halo_core._values.records import (
 _MARKERS = "osD^vP"
 
 
-class Point(NamedTuple):
+class KernelPoint(NamedTuple):
     intensity: float  # FLOP/B.
     rate: float  # GFLOP/s.
 
@@ -27,22 +27,22 @@ class Roofs(NamedTuple):
     bandwidth: float  # GB/s.
 
 
-def point(record: JobRecord) -> Point | None:
+def point(record: JobRecord) -> KernelPoint | None:
     """Return a job's place, if it passed and was timed."""
     rate, size = corpus.rate(record), corpus.positive(record.info.get("bytes"))
-    return Point(record.info["flops"] / size, rate) if rate and size else None
+    return KernelPoint(record.info["flops"] / size, rate) if rate and size else None
 
 
-def points(records: Iterable[JobRecord]) -> dict[str, dict[str, list[Point]]]:
+def points(records: Iterable[JobRecord]) -> dict[str, dict[str, list[KernelPoint]]]:
     """By device and then variant, each job that passed and was timed."""
-    found: dict[str, dict[str, list[Point]]] = {}
+    found: dict[str, dict[str, list[KernelPoint]]] = {}
     for record in records:
         if place := point(record):
             found.setdefault(record.device, {}).setdefault(record.variant, []).append(place)
     return found
 
 
-def roofs(seen: list[Point]) -> Roofs:
+def roofs(seen: list[KernelPoint]) -> Roofs:
     return Roofs(max(p.rate for p in seen), max(p.rate / p.intensity for p in seen))
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from halo_core._history.changes import Change, at_start
+from halo_core._history.changes import ChangePoint, at_start
 from halo_core._history.outcomes import FAILING, Outcomes, Turn
 from halo_core._history.series import Key, Point, Series
 from halo_core._reports import figures, table
@@ -18,7 +18,7 @@ _LETTERS = {"pass": ".", "fail": "F", "xfail": "x", "xpass": "X", "error": "E", 
 
 class Trend(NamedTuple):
     series: Series
-    changes: Sequence[Change] | None  # None if they could not be looked for.
+    changes: Sequence[ChangePoint] | None  # None if they could not be looked for.
 
     @property
     def title(self) -> str:
@@ -33,20 +33,20 @@ class Trend(NamedTuple):
     def latest(self) -> str:
         return figures.quantity(self.series.points[-1].value, self.series.unit)
 
-    def is_worse(self, change: Change) -> bool:
+    def is_worse(self, change: ChangePoint) -> bool:
         return (change.after > change.before) == (self.series.better == "lower")
 
     @property
-    def steps(self) -> list[Change]:
+    def steps(self) -> list[ChangePoint]:
         """The changes, after any that came with the series' own workload."""
         return [*filter(None, [at_start(self.series)]), *(self.changes or ())]
 
-    def sides(self, change: Change) -> tuple[Point, Point]:
+    def sides(self, change: ChangePoint) -> tuple[Point, Point]:
         series = self.series
         earlier = series.previous if series.previous and not change.first else series
         return earlier.points[change.first - 1], series.points[change.first]
 
-    def describe(self, change: Change) -> str:
+    def describe(self, change: ChangePoint) -> str:
         """`worse +50.0%, 2 ms to 3 ms, at 2026-01-05 03:00 UTC (abc123), after ...`."""
         unit, (last, first) = self.series.unit, self.sides(change)
         levels = " to ".join(figures.quantity(level, unit) for level in change[1:])

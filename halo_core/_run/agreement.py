@@ -14,12 +14,12 @@ from halo_core._values.tensor_types import TensorType
 _BEST_FIRST = ("right", "cannot tell", "wrong")
 
 
-def against(base: Trial, head: Trial, registry: Registry, *, deep: bool = True) -> Trial:
+def against(base: Trial, head: Trial, registry: Registry, *, is_tuning: bool = False) -> Trial:
     """Return a sound head, judged again in the light of the base. Both were checked quickly.
 
     Results that are equal settle what no reference could. Others get the judge's patience, and are
-    held against the base's too: each side's interpreter shares that side's front end. Without
-    `deep`, a case's wish to have each dispatch judged is passed over.
+    held against the base's too: each side's interpreter shares that side's front end. Tuning
+    compares ignored results too, and passes over a case's `deep`, which it would pay for each time.
     """
     if base.results is None or head.results is None:
         return head
@@ -45,15 +45,13 @@ def against(base: Trial, head: Trial, registry: Registry, *, deep: bool = True) 
     pairs = list(zip(base.results, results, strict=True))
     given = () if head.job.reference else head.job.case.expected
     # Where the case says what a result should be, its own limits stand.
-    unknown = [n for n in range(len(pairs)) if not given or given[n] is None]
+    unknown = [n for n in range(len(pairs)) if not given or (is_tuning and given[n] is None)]
     if all(_are_alike(old, new) for old, new in pairs) and not base.error:
         found.settle("wide", "open")
         return head
     with head.runner.sharing():
-        if (found.doubts and not found.reference) or (deep and head.job.case.deep):
-            found = judging.findings(
-                head.job, head.build, results, policy.PATIENT, head.leases, registry
-            )
+        if (found.doubts and not found.reference) or (head.job.case.deep and not is_tuning):
+            found = judging.findings(head.job, head.build, results, policy.PATIENT, registry)
         if unknown and not (found.failures or base.error):
             _add({number: _held(base, head, number, *pairs[number]) for number in unknown}, found)
     return trials.with_findings(head, found)
@@ -82,7 +80,7 @@ def _held(base: Trial, head: Trial, number: int, old: Array, new: Array) -> Judg
 
 def _limits(base: Trial, head: Trial, number: int, old: Array) -> Iterator[Expected]:
     try:
-        sides = [interpreting.interpret(t.build, t.leases, policy.PATIENT) for t in (base, head)]
+        sides = [interpreting.interpret(t.build, policy.PATIENT) for t in (base, head)]
     except interpreting.NO_RESULT:
         share = max(references.fixed_share(trial.build) for trial in (base, head))
         yield comparator.fixed(old, TensorType.of(old).element, share)

@@ -13,7 +13,7 @@ from halo_core._values.devices import Host
 from halo_core._values.errors import Failure, Unavailable
 from halo_core._values.expectations import TIME_TOLERANCE, Golden
 from halo_core._values.jobs import Job
-from halo_core._values.records import Comparison, JobRecord, Record
+from halo_core._values.records import JobRecord, Record
 from halo_core._values.results import Metric
 
 FEWEST_RUNS = 3
@@ -46,14 +46,10 @@ class Baselines:
 
     def remarks(self, record: Record) -> Iterator[str]:
         """Yield what to tell someone who asked for this gate and got none, or a weak one."""
-        if isinstance(record, Comparison) and record.outcome == "pass":
-            rows = record.head.gates
-            if record.corpus:
-                yield "no baseline: only halo bench holds a corpus's mean against the history."
-                return
-        elif isinstance(record, JobRecord) and "latency" in record.metrics and not record.corpus:
-            rows = record.gates
-        else:
+        if (rows := record.timed_gates) is None:
+            return
+        if record.corpus:
+            yield "no baseline: only halo bench holds a corpus's mean against the history."
             return
         if not (row := next((row for row in rows if row.source == "history"), None)):
             yield (

@@ -4,10 +4,8 @@ import functools
 import os
 import pickle
 import re
-import sys
 import time
 from collections.abc import Sequence
-from concurrent import futures
 from pathlib import Path
 
 import attrs
@@ -15,11 +13,12 @@ import msgspec
 import numpy as np
 from msgspec import structs
 
+from halo_core import _ir
 from halo_core._build.compiling import Compiler, Recipe
 from halo_core._build.programs import Build
 from halo_core._cache.leases import Leases
 from halo_core._interpreter import Array
-from halo_core._iree import releases, runtime, tracing
+from halo_core._iree import runtime, tracing
 from halo_core._judge import comparator, interpreting
 from halo_core._judge.dispatches import DispatchJudge
 from halo_core._judge.findings import DISPATCHES, Findings
@@ -28,7 +27,7 @@ from halo_core._system.process import Finished
 from halo_core._values.errors import Exhausted, Failure, Unavailable
 from halo_core._values.programs import LocalFile, Program
 from halo_core._values.records import CheckRow
-from halo_core._values.traces import LOG, OPERANDS, Call, Request, Trace
+from halo_core._values.traces import LOG, OPERANDS, DispatchCall, Trace, TraceRequest
 
 _MOST_NAMED = 5
 _PRINTED = re.compile(r"=== |(\w+=)?[][\d -]*$")  # A line of a trace, or the end of one.
@@ -44,74 +43,44 @@ class Traced:
         return list(pickle.loads((self.folder / OPERANDS).read_bytes()))
 
 
-def traced_program(built: Build, leases: Leases) -> Program:
+def traced_program(built: Build) -> Program:
     """Return a job's program, compiled to report the operands and results of each dispatch."""
     compiler, workload = built.whole()
-    modules = [_compile_traced(compiler, r, n, leases) for n, r in enumerate(workload.recipes)]
+    modules = [
+        _compile_traced(compiler, r, n, built.leases) for n, r in enumerate(workload.recipes)
+    ]
     return structs.replace(built.runnable(), modules=tuple(modules))
 
 
-def trace(built: Build, runner: Runner, leases: Leases) -> Traced:
+def trace(built: Build, runner: Runner) -> Traced:
     """Run a job with each dispatch judged. The trace tells if the run failed."""
-    (compiler, workload), program = built.whole(), traced_program(built, leases)
-    flow = [interpreting.generic_ir(compiler, recipe, "flow") for recipe in workload.recipes]
-    folder, start = leases.scratch(), time.monotonic()
+    (compiler, workload), program = built.whole(), traced_program(built)
+    flow = [compiler.ir(recipe, "flow") for recipe in workload.recipes]
+    folder, start = built.leases.scratch(), time.monotonic()
     (folder / LOG).touch()
-    is_here = not runner.place.host and not runner.place.is_emulated
-    is_async = built.modules[-1].interface.exports[program.function or ""].is_async
-    try:
-        done = _stream(program, flow, runner.device, folder, leases, is_async) if is_here else None
-        # Bindings that cannot load the program, as before IREE 3.2, leave it to the tools.
-        if not done or (done.status > 0 and not (folder / LOG).stat().st_size):
-            done = _print(program, flow, runner, folder, leases)
-        runtime.refuse_if_out_of_memory(done.stderr)
-        lines = [line for line in done.stderr[-1500:].splitlines() if not _PRINTED.match(line)]
-        ending = "\n".join([f"the traced run {done.ending}.", *lines]) if done.status else None
-    except Failure as hang:
-        ending = str(hang)
-    leases.log.step("trace", time.monotonic() - start)
-    calls = msgspec.json.Decoder(Call).decode_lines((folder / LOG).read_bytes())
-    return Traced(Trace(calls, ending), folder)
-
-
-def _stream(
-    program: Program,
-    flow: Sequence[Path],
-    device: str,
-    folder: Path,
-    leases: Leases,
-    is_async: bool,
-) -> Finished | None:
-    """Run a program through its toolchain's Python runtime, if that serves, judging as it goes."""
-    # The bindings of older releases hand a float to an f32 argument wrongly.
-    if not all(value.type for value in program.inputs):
-        return None
-    if not (packages := releases.bindings(leases, program.toolchain, "runtime")):
-        return None
-    request = Request(
-        bindings=str(packages / "iree"),
-        device=device,
+    request = TraceRequest(
         modules=[str(module.path) for module in program.modules],
         flow=[*map(str, flow)],
         function=program.function or "",
-        is_async=is_async,
+        is_async=built.modules[-1].interface.exports[program.function or ""].is_async,
         made_up=program.made_up,
         inputs=[(str(v.type), str(v.data.path) if v.data else "") for v in program.inputs],
         parameters=[(scope, str(file.path)) for scope, file in program.parameters],
         folder=str(folder),
     )
-    (folder / "request.json").write_bytes(msgspec.json.encode(request))
-    argv = [sys.executable, "-P", "-m", "halo_core._run.tracer", str(folder / "request.json")]
-    with futures.ThreadPoolExecutor(1) as pool:
-        running = pool.submit(leases.cache.supervisor.run, argv, name="the traced run")
-        try:
-            while not futures.wait([running], timeout=0.5).done:
-                count = (folder / LOG).read_bytes().count(b'"started"')
-                leases.log.say(f"judging dispatch {max(count, 1)}")
-        except KeyboardInterrupt:
-            leases.cache.supervisor.stop()
-            raise
-    return running.result()
+    try:
+        done = runner.trace_live(program, request)
+        # Bindings that cannot load the program, as before IREE 3.2, leave it to the tools.
+        if not done or (done.status > 0 and not (folder / LOG).stat().st_size):
+            done = _print(program, flow, runner, folder, built.leases)
+        runtime.refuse_if_out_of_memory(done.stderr)
+        lines = [line for line in done.stderr[-1500:].splitlines() if not _PRINTED.match(line)]
+        ending = "\n".join([f"the traced run {done.ending}.", *lines]) if done.status else None
+    except Failure as hang:
+        ending = str(hang)
+    built.leases.log.step("trace", time.monotonic() - start)
+    calls = msgspec.json.Decoder(DispatchCall).decode_lines((folder / LOG).read_bytes())
+    return Traced(Trace(calls, ending), folder)
 
 
 def _print(
@@ -131,9 +100,9 @@ def _print(
 
 
 def _compile_traced(compiler: Compiler, recipe: Recipe, number: int, leases: Leases) -> LocalFile:
-    flow = interpreting.generic_ir(compiler, recipe, "flow")
+    flow = compiler.ir(recipe, "flow")
     source = leases.scratch() / "traced.mlir"
-    source.write_text(tracing.instrumented(flow.read_text("utf-8"), number), "utf-8")
+    source.write_text(_ir.to_text(tracing.instrumented(_ir.read(flow), number)), "utf-8")
     files = {name: file for name, file in recipe.files.items() if name != recipe.source}
     files[source.name] = LocalFile(source, leases.cache.store.digest(source), source.name)
     flags = [*recipe.flags, *tracing.FLAGS]
@@ -146,7 +115,7 @@ def _compile_traced(compiler: Compiler, recipe: Recipe, number: int, leases: Lea
 
 
 def compare_results(
-    traced: Traced, built: Build, results: Sequence[Array], leases: Leases, findings: Findings
+    traced: Traced, built: Build, results: Sequence[Array], findings: Findings
 ) -> list[str]:
     """Hold the plain run's results against the traced run's, and return how they differ."""
     lines = []
@@ -161,7 +130,7 @@ def compare_results(
             lines.append(f"output {number} changes its size under tracing.")
             continue
         try:
-            expected = interpreting.interpret(built, leases)[number]
+            expected = interpreting.interpret(built)[number]
         except interpreting.NO_RESULT as error:
             findings.doubt(f"output {number} changes under tracing, and {error}")
             continue
@@ -174,25 +143,23 @@ def compare_results(
     return lines
 
 
-def try_trace(built: Build, runner: Runner, leases: Leases) -> Traced:
+def try_trace(built: Build, runner: Runner) -> Traced:
     """Trace a job, or return a trace that says why that cannot be done."""
     try:
-        return trace(built, runner, leases)
+        return trace(built, runner)
     except Exhausted:
         raise
     except (Failure, Unavailable) as error:
         return Traced(Trace(ending=str(error)), Path())
 
 
-def conclude(
-    traced: Traced, built: Build, results: Sequence[Array], leases: Leases, findings: Findings
-) -> None:
+def conclude(traced: Traced, built: Build, results: Sequence[Array], findings: Findings) -> None:
     """Add what a trace shows. With every dispatch right, limits may be too wide."""
     found = traced.trace
     lines = [f"the dispatch {c.dispatch} is wrong: {c.reason}." for c in found.faults]
     if not lines and found.ending:
         return findings.doubt(f"the dispatches were not judged: {found.ending}")
-    lines = lines or compare_results(traced, built, results, leases, findings)
+    lines = lines or compare_results(traced, built, results, findings)
     skipped = [f"{name} was not judged: {reason}" for name, reason in found.left_out.items()]
     if lines or found.checked:
         row = CheckRow(output=0, name=DISPATCHES, error=len(lines), limit=0, passed=not lines)

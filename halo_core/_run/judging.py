@@ -35,12 +35,12 @@ def build_with_inputs(job: Job, goal: str, budget: float, leases: Leases) -> Bui
     def choose(_: Path) -> dict[str, object]:
         from halo_core._judge import inputs
 
-        return {"ranges": list(inputs.choose(built, leases, budget).items())}
+        return {"ranges": list(inputs.choose(built, budget).items())}
 
     key = ["ranges", compiler.digest, workload.fingerprint, [*workload.open_ranges], budget]
     try:
         ranges = {n: (low, high) for n, (low, high) in leases.facts(key, choose)["ranges"]}
-        chosen = built.with_ranges(ranges, leases)
+        chosen = built.with_ranges(ranges)
     except Exception as error:
         return structs.replace(built, program=None, error=as_halo_error(error))
     for position, (low, high) in ranges.items():
@@ -56,7 +56,6 @@ def findings(
     built: Build,
     results: Sequence["Array"],
     budget: float,
-    leases: Leases,
     registry: Registry,
     *,
     traces: bool = True,
@@ -64,8 +63,8 @@ def findings(
     """Judge a job's results and, where that cannot tell or the job asks for it, each dispatch."""
     from halo_core._judge.results import ResultJudge
 
-    judge = ResultJudge(job, built, registry.checks, leases, budget)
-    found = judge.judge(results, lambda: computed(job, built, leases, registry))
+    judge = ResultJudge(job, built, registry.checks, budget)
+    found = judge.judge(results, lambda: computed(job, built, registry))
     is_wanted = job.deep or (job.case.deep and budget > policy.QUICK)
     is_needed = (
         found.doubts
@@ -76,26 +75,26 @@ def findings(
     if traces and results and (job.deep or ((is_wanted or is_needed) and is_possible)):
         from halo_core._run import deep
 
-        traced = deep.try_trace(built, runner_for(job.place, leases), leases)
-        deep.conclude(traced, built, results, leases, found)
+        traced = deep.try_trace(built, runner_for(job.place, built.leases))
+        deep.conclude(traced, built, results, found)
     return found
 
 
-def computed(job: Job, built: Build, leases: Leases, registry: Registry) -> list["Array"]:
+def computed(job: Job, built: Build, registry: Registry) -> list["Array"]:
     """Return the results of a reference that is a plugin's, or another device or toolchain."""
     from halo_core._judge import references
     from halo_core._run import outputs
 
     if not (other := job.reference_job):
-        return references.from_plugin(registry.references[job.reference or ""], job, built, leases)
+        return references.from_plugin(registry.references[job.reference or ""], job, built)
     if other.place.problem:
         raise Unavailable(other.place.problem)
-    there = reference_build(other, built, leases)
-    ran = runner_for(other.place, leases).run(there.runnable(), leases.scratch())
+    there = reference_build(other, built)
+    ran = runner_for(other.place, built.leases).run(there.runnable(), built.leases.scratch())
     return outputs.read(ran, there)
 
 
-def reference_build(other: Job, built: Build, leases: Leases) -> Build:
+def reference_build(other: Job, built: Build) -> Build:
     """Build the job that is another's reference, on that one's inputs."""
-    there = build(other, "check", leases)
+    there = build(other, "check", built.leases)
     return there.with_inputs(built.runnable().inputs) if there.program else there

@@ -62,6 +62,7 @@ def record(trial: Trial, registry: Registry) -> JobRecord:
             cpu_features=",".join(f"+{name}" for name in sorted(cpus.features(host))) or UNSET,
         ),
         plugins=registry.versions,
+        fault=trial.fault or UNSET,
         pictures=list(trial.findings.pictures) or UNSET,
     )
     if outcome == "error" and trial.error:

@@ -1,21 +1,24 @@
 """The runner: where programs are run and timed."""
 
 import contextlib
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import msgspec
 from msgspec import structs
 
 from halo_core._build.compiling import Compiler
 from halo_core._cache.leases import Leases
-from halo_core._iree import runtime, runtimes
+from halo_core._iree import runtime, runtimes, topology
 from halo_core._system import locks, machine
 from halo_core._system.process import Finished
 from halo_core._values import records
 from halo_core._values.devices import Place
 from halo_core._values.errors import Unavailable
 from halo_core._values.programs import Program
+from halo_core._values.traces import LOG, TraceRequest
 
 NOT_TIMED = "it runs under an emulator, and so is checked but not timed."
 
@@ -71,6 +74,38 @@ class Runner:
         with self._holding_device():
             whole = [*logged, *self.place.device.emulator, *argv]
             return self._supervisor.run(whole, name=runtime.RUN, writes=folder)
+
+    def trace_live(self, program: Program, request: TraceRequest) -> Finished | None:
+        """Call a traced program through its toolchain's Python runtime, which judges as it goes.
+
+        That is far quicker than `trace`. It is not tried where it could run otherwise than the
+        tools do: elsewhere, with a device's own runtime, or with flags for them.
+        """
+        from halo_core._iree import releases
+
+        place, folder = self.place, Path(request.folder)
+        is_plain = not (
+            place.host or place.is_emulated or place.device.runtime or program.run_flags
+        )
+        # The bindings of older releases hand a float to an f32 argument wrongly.
+        if not is_plain or not all(value.type for value in program.inputs):
+            return None
+        if not (packages := releases.bindings(self._leases, program.toolchain, "runtime")):
+            return None
+        request = structs.replace(request, bindings=str(packages / "iree"), device=self.device)
+        (folder / "request.json").write_bytes(msgspec.json.encode(request))
+        argv = [sys.executable, "-P", "-m", "halo_core._run.tracer", str(folder / "request.json")]
+
+        def tell() -> None:
+            count = (folder / LOG).read_bytes().count(b'"started"')
+            self._log.say(f"judging dispatch {max(count, 1)}")
+
+        with self._holding_device():
+            return self._supervisor.run(argv, name="the traced run", meanwhile=tell)
+
+    def threads(self, program: Program) -> int:
+        """Return how many workers time a program on this machine's CPU."""
+        return topology.threads(self._supervisor, self._with_tools(program), self.device)
 
     def time(self, program: Program, repetitions: int, calls: int) -> list[tuple[str, float]]:
         """Launch once, within `alone`. Return each repetition's benchmark, and its ms per call."""

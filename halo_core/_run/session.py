@@ -12,9 +12,10 @@ from halo_core._build.fingerprint import Fingerprints
 from halo_core._cache.leases import Cache, Leases
 from halo_core._iree import flags as iree_flags
 from halo_core._iree import toolchains
-from halo_core._plan import arguments, fitting, hardware
+from halo_core._plan import arguments, benchmark_settings, hardware
 from halo_core._plan.catalogue import Catalogue
 from halo_core._plan.hardware import Choice
+from halo_core._plan.overlap import Outputs
 from halo_core._run.executor import Executor, LocalExecutor
 from halo_core._system import machine
 from halo_core._system.progress import Observer
@@ -27,13 +28,13 @@ from halo_core._values.references import INTERPRETER, NO_REFERENCE, OTHER_DEVICE
 from halo_core._values.toolchain import Toolchain
 
 
-class Elsewhere(Protocol):
+class RemoteHost(Protocol):
     """Another machine, which has the devices."""
 
     def place(self, choice: Choice) -> Place: ...
 
 
-class Remote(Executor, Elsewhere, Protocol):
+class Remote(Executor, RemoteHost, Protocol):
     """Other machines, which have the devices and run the jobs."""
 
 
@@ -48,6 +49,7 @@ class Session(contextlib.ExitStack):
         observer: Observer,
         cases: Sequence[Case] = (),
         connect: Connect | None = None,
+        outputs: Outputs | None = None,
     ) -> None:
         """`cases` stand beside the plugins' own. With `connect`, jobs run on other machines."""
         super().__init__()
@@ -57,14 +59,17 @@ class Session(contextlib.ExitStack):
         self._toolchains: dict[Toolchain, str | None] = {}
         self._versions: dict[str, str] = {}
         self._place = functools.cache(self.place)
-        self.catalogue = Catalogue(options, self.warn, cases)
+        self._outputs = outputs or Outputs()
+        self._outputs.add_options(options)
+        with self._outputs.watching():
+            self.catalogue = Catalogue(options, self.warn, cases)
         self.registry = self.catalogue.registry
         self.cache = self.enter_context(Cache(options, self.registry.fetchers, observer))
         self.probe = hardware.prober(self.cache, lambda: self.toolchain)
         self.accepts = hardware.acceptor(self.cache, lambda: self.toolchain)
         # For jobs that are built and judged here and run there: a host or a pack, set before
         # planning. A pack's results name their run, so that collecting twice counts once.
-        self.elsewhere: Elsewhere | None = None
+        self.host: RemoteHost | None = None
         self.run_name: str | None = None
 
     def fingerprints(self) -> Fingerprints:
@@ -123,7 +128,7 @@ class Session(contextlib.ExitStack):
     ) -> Place:
         """Return the place for a `--device`. `sku` and `run_flags` are a case's own."""
         choice = self._choice(text, runs, sku, run_flags)
-        if other := self._remote or self.elsewhere:
+        if other := self._remote or self.host:
             return other.place(choice)
         return self.place_here(choice)
 
@@ -154,6 +159,14 @@ class Session(contextlib.ExitStack):
         variants: Sequence[str] | None = None,
     ) -> list[Job]:
         """Return the selected jobs. `toolchain` and `variants` stand in for the options' own."""
+        with self._outputs.watching():
+            jobs = self._plan(runs, every_edition, toolchain or self.toolchain, variants)
+        self._outputs.clear_with(jobs, self.cache)
+        return jobs
+
+    def _plan(
+        self, runs: bool, every_edition: bool, toolchain: Toolchain, variants: Sequence[str] | None
+    ) -> list[Job]:
         options, selection = self.options, self.catalogue.selection
         choices = options.devices or (self.registry.devices if every_edition else ["cpu"])
         placed = {
@@ -166,13 +179,13 @@ class Session(contextlib.ExitStack):
         jobs = self.catalogue.jobs(
             [(case, place) for (_, place), case in placed.items()],
             list(dict.fromkeys(variants or options.variants or ["default"])),
-            toolchain or self.toolchain,
+            toolchain,
         )
         if options.outputs and len(jobs) > 1:
             raise UsageError(f"--output saves one job's results, and this selects {len(jobs)}.")
         if not all(text.startswith(("@", "+")) or text in ("", "-") for text in options.outputs):
             raise UsageError("--output is @FILE, such as @result.npy, +FILE, -, or empty to skip.")
-        jobs = list(map(fitting.to_place, jobs))
+        jobs = list(map(benchmark_settings.to_place, jobs))
         name = options.reference
         return jobs if name is None else [self._with_reference(job, name) for job in jobs]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import ClassVar, NamedTuple
 
 import attrs
 
@@ -13,10 +14,18 @@ from halo_core._run.timing import LAUNCHES
 from halo_core._run.trials import Trial
 from halo_core._values.cases import reaches
 from halo_core._values.jobs import Job
-from halo_core._values.records import Record
+from halo_core._values.programs import Program
+from halo_core._values.records import JobRecord, Record
 
 # The jobs that make one record, which is named after the last: one job, or a base and a head.
 Unit = Sequence[Job]
+
+
+class Launches(NamedTuple):
+    """What `conclude` will time, for a machine that has to know it ahead, as a pack's does."""
+
+    programs: Sequence[Program]
+    paired_for: float | None = None  # Seconds in which two take turns. Else each is timed alone.
 
 
 @attrs.frozen(kw_only=True)
@@ -25,6 +34,8 @@ class Task:
 
     A task can be pickled, so that it runs on a cluster as it does here.
     """
+
+    record: ClassVar[type[Record]] = JobRecord
 
     goal: str
     launches: int | None = None
@@ -52,6 +63,10 @@ class Task:
     def measures(self, prepared: Sequence[Trial]) -> bool:
         """Tell whether `conclude` needs the machine alone, and so should wait for the others."""
         return all(trial.is_sound and reaches(trial.goal, "measure") for trial in prepared)
+
+    def to_launch(self, prepared: Sequence[Trial]) -> Launches:
+        (built,) = (trial.build for trial in prepared)
+        return Launches([built.runnable(), *built.timed_calls().values()])
 
     def conclude(self, prepared: Sequence[Trial], registry: Registry) -> Record:
         """Do the rest, and return the unit's record."""

@@ -19,6 +19,7 @@ LAUNCHES = 5
 REPETITION_MS = 4.0
 FEWEST_REPETITIONS = 2  # The first one warms up.
 FAR_APART = 8
+_LAUNCHES_IN_BUDGET = 100  # A launch makes fewer repetitions, so that this many may fit.
 
 
 class Pace(Struct, frozen=True):
@@ -40,6 +41,11 @@ def pace(device: Device, launch_ms: float = math.inf) -> Pace:
     return Pace(
         min(usual.launch_ms, launch_ms), usual.repetitions, min(usual.warm_up_ms, launch_ms)
     )
+
+
+def paired_launch_ms(budget: float) -> float:
+    """Return what one launch may take, given a comparison's budget in seconds."""
+    return 1000 * budget / _LAUNCHES_IN_BUDGET
 
 
 def warmed_up(program: Program, ms: float) -> Program:

@@ -16,7 +16,7 @@ from halo_core._iree import tracing
 from halo_core._iree.tracing import Buffer
 from halo_core._judge.dispatches import DispatchJudge
 from halo_core._values.tensor_types import ELEMENTS, TensorType
-from halo_core._values.traces import Request
+from halo_core._values.traces import TraceRequest
 
 # Each element type's kind, as IREE's runtime numbers it.
 _KINDS = {"si": 0x11, "ui": 0x12, "i": 0x10, "bf": 0x22, "cf": 0x23, "f": 0x21}
@@ -34,7 +34,7 @@ def _element_code(element: str) -> int:
 class Tracer:
     """Runs the program, and hands its traces to a judge."""
 
-    def __init__(self, request: Request, runtime: Any) -> None:
+    def __init__(self, request: TraceRequest, runtime: Any) -> None:
         self._request, self._runtime, self._folder = request, runtime, Path(request.folder)
         self._device = runtime.get_device(request.device)
         self._judge = DispatchJudge(
@@ -56,7 +56,7 @@ class Tracer:
         return bytes(host.map().asarray([size], np.dtype("u1"))), view.shape
 
     def _on_trace(self, text: str, views: list[Any]) -> None:
-        if key := tracing.Key.parse(text):  # The program may have traces of its own.
+        if key := tracing.TraceKey.parse(text):  # The program may have traces of its own.
             self._judge.take(key, [*map(self._read, views)])
 
     def _tensor(self, type: TensorType, path: str) -> Any:
@@ -98,7 +98,7 @@ class Tracer:
 
 
 def main() -> None:
-    request = msgspec.json.decode(Path(sys.argv[1]).read_bytes(), type=Request)
+    request = msgspec.json.decode(Path(sys.argv[1]).read_bytes(), type=TraceRequest)
     # The compiler's bindings, which only parse, stay those that are installed.
     package = importlib.import_module("iree")
     package.__path__ = [request.bindings, *package.__path__]

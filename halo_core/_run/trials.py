@@ -9,7 +9,7 @@ from msgspec import Struct, field, structs
 
 from halo_core._build.programs import Build
 from halo_core._cache.leases import Leases
-from halo_core._iree import runtime
+from halo_core._iree import diagnostics, runtime
 from halo_core._judge import overwrites, policy
 from halo_core._judge.findings import Findings
 from halo_core._plan.registry import Registry
@@ -22,7 +22,7 @@ from halo_core._values.cases import reaches
 from halo_core._values.errors import Failure, HaloError, Unavailable
 from halo_core._values.jobs import Job
 from halo_core._values.programs import Program, RawValue
-from halo_core._values.records import CheckRow, GateRow
+from halo_core._values.records import CheckRow, Fault, GateRow
 from halo_core._values.results import Metric, Result, validate_checks
 
 if TYPE_CHECKING:
@@ -34,10 +34,9 @@ class Trial(Struct, frozen=True, eq=False):
 
     job: Job
     goal: str  # The last stage that it is to reach.
-    leases: Leases
+    build: Build
     stage: str = "fetch"
     error: HaloError | None = None
-    build: Build = Build()
     ran: runtime.Ran | None = None
     results: Sequence["Array"] | None = None
     findings: Findings = field(default_factory=Findings)
@@ -45,6 +44,10 @@ class Trial(Struct, frozen=True, eq=False):
     launches: Sequence[Sequence[float]] = ()  # Each one's repetitions, in ms per call.
     call_samples: Mapping[str, tuple[float, ...]] = field(default_factory=dict)  # By timed call.
     gates: Sequence[GateRow] = ()
+
+    @property
+    def leases(self) -> Leases:
+        return self.build.leases
 
     @property
     def runner(self) -> Runner:
@@ -55,13 +58,20 @@ class Trial(Struct, frozen=True, eq=False):
         """Whether it was neither skipped nor stopped by an error."""
         return not self.error and not self.job.skip
 
+    @property
+    def fault(self) -> Fault | None:
+        """What is wrong with IREE, if anything. A figure past its golden is no fault."""
+        if not isinstance(self.error, Failure) or self.gates:
+            return None
+        return diagnostics.fault_of(self.error, self.stage)
+
     def failed(self, error: Exception) -> "Trial":
         return structs.replace(self, error=as_halo_error(error))
 
 
 def unstarted(job: Job, goal: str, leases: Leases, registry: Registry) -> Trial:
     """Return a job's trial before any work, with the error of a missing device."""
-    trial = Trial(job, job.reach(goal), leases)
+    trial = Trial(job, job.reach(goal), Build(leases))
     if job.place.problem and not job.skip:
         advice = "" if job.place.host else outcomes.other_ways(job, registry.devices.values())
         return trial.failed(Unavailable(job.place.problem + advice))
@@ -138,10 +148,10 @@ def _judged(
             own = results[:-1] if built.runnable().logs_assertions else results
             trial = structs.replace(trial, results=own if keep_results else None)
             outputs.save(results, job.outputs)
-            found = judging.findings(job, built, results, budget, leases, registry, traces=traces)
+            found = judging.findings(job, built, results, budget, registry, traces=traces)
             if key:
                 verdict_cache.remember(store, key, found)
-        overwritten = [*overwrites.overwritten(built, ran.inputs, leases)]
+        overwritten = [*overwrites.overwritten(built, ran.inputs)]
     except HaloError as error:
         return trial.failed(error)
     finally:

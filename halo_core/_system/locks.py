@@ -68,7 +68,12 @@ def machine(waiting: Waiting, *, alone: bool) -> Iterator[None]:
 
 def device(uri: str, waiting: Waiting) -> contextlib.AbstractContextManager[None]:
     """Have one device alone."""
-    return lock(_for_device("device", uri), waiting)
+    return lock(_named("device", uri), waiting)
+
+
+def output(path: Path) -> contextlib.AbstractContextManager[None]:
+    """Have a path alone, or raise `Busy`."""
+    return lock(_named("output", str(path.resolve())), give_up)
 
 
 @contextlib.contextmanager
@@ -77,12 +82,12 @@ def spare_card(uris: Sequence[str]) -> Iterator[str]:
     with contextlib.ExitStack() as stack:
         for uri in uris:
             with contextlib.suppress(Busy):
-                stack.enter_context(lock(_for_device("picked", uri), give_up))
+                stack.enter_context(lock(_named("picked", uri), give_up))
                 break
         else:
             uri = uris[0]
         yield uri
 
 
-def _for_device(kind: str, uri: str) -> Path:
-    return _machine_folder() / f"{kind}-{hashlib.sha256(uri.encode()).hexdigest()[:16]}"
+def _named(kind: str, name: str) -> Path:
+    return _machine_folder() / f"{kind}-{hashlib.sha256(os.fsencode(name)).hexdigest()[:16]}"

@@ -9,14 +9,14 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
 from halo_core._system.files import refuse_cut_files
-from halo_core._values.errors import Exhausted, Failure, Killed, Stopped, Unavailable
+from halo_core._values.errors import Exhausted, Hang, Killed, Stopped, Unavailable
 from halo_core._values.options import DEFAULT_TIMEOUT
 
 POLL = 0.05
@@ -118,14 +118,17 @@ class Supervisor:
         *,
         reads_stdout: bool = True,
         writes: Path | None = None,
+        meanwhile: Callable[[], None] = lambda: None,
     ) -> Finished:
         """Run a tool to its end. `writes` is the folder of its output, if that is not `cwd`.
 
+        `meanwhile` is called about twice a second.
         A tool that outlasts the timeout is a `Failure`. One that the machine stops is `Exhausted`.
         """
         self.check()
         start, name = time.monotonic(), name or Path(argv[0]).name
         stdout, stderr = _Capture(_STDOUT_KEPT if reads_stdout else 0), _Capture(_STDERR_KEPT)
+        told = start
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         with spawn(argv, cwd=cwd, **pipes) as child, selectors.DefaultSelector() as selector:
             assert child.stdout and child.stderr
@@ -142,8 +145,11 @@ class Supervisor:
                     else:
                         selector.unregister(key.fileobj)
                 self.check()
+                if time.monotonic() > told + 0.5:
+                    told = time.monotonic()
+                    meanwhile()
                 if time.monotonic() - start > self.timeout:
-                    raise Failure(self.timed_out(name))
+                    raise Hang(self.timed_out(name))
         done = Finished(child.returncode, stdout.text(), stderr.text(), time.monotonic() - start)
         return unless_stopped(done, name, writes or cwd)
 

@@ -1,10 +1,15 @@
 """The kinds of error: the user's, the machine's and IREE's."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Self
 
 
 class HaloError(Exception):
     """A problem with a message fit to show without a traceback."""
+
+    def edited(self, edit: Callable[[str], str]) -> Self:
+        """Return the error with other words, such as other names for its files."""
+        return type(self)(*map(edit, self.args))
 
 
 class UsageError(HaloError):
@@ -29,6 +34,21 @@ class Killed(Exhausted):
 
 class Failure(HaloError):
     """IREE crashed, hung or gave a wrong answer: the only kind that an xfail can expect."""
+
+
+class ToolFailure(Failure):
+    """A tool gave up or crashed by itself, as it would again."""
+
+    def __init__(self, tool: str, ending: str, log: str) -> None:
+        super().__init__(tool, ending, log)
+        self.tool, self.ending, self.log = tool, ending, log
+
+    def __str__(self) -> str:
+        return f"{self.tool} {self.ending}.\n{self.log}"
+
+
+class Hang(Failure):
+    """A tool outlasted its time limit."""
 
 
 class Stopped(HaloError):

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 import pluggy
 
 from halo_core._values.cases import Case, Variant
+from halo_core._values.commands import Command, RunnerScheme
 from halo_core._values.devices import Device
 from halo_core._values.importers import Importer
 from halo_core._values.references import Reference
@@ -105,5 +106,27 @@ def halo_importers() -> Iterable[Importer]:
     @hookimpl
     def halo_importers():
         yield Importer(".toy", "halo_plugin_toy.importing:to_mlir", reference="toy-runtime")
+    """
+    raise NotImplementedError
+
+
+@_hookspec
+def halo_commands() -> Iterable[Command]:
+    """Yield subcommands. Only an installed plugin can, since `--plugin` follows the command.
+
+    @hookimpl
+    def halo_commands():
+        yield Command("count", "halo_plugin_toy.counting:command")
+    """
+    raise NotImplementedError
+
+
+@_hookspec
+def halo_runners() -> Iterable[RunnerScheme]:
+    """Yield ways to reach other machines, which `--on SCHEME://...` chooses.
+
+    @hookimpl
+    def halo_runners():
+        yield RunnerScheme("docker", lambda on: ["docker", "exec", "-i", on[9:], "sh", "-c"])
     """
     raise NotImplementedError

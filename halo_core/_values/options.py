@@ -68,7 +68,7 @@ class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     tls_key: str | None = None
 
 
-class Setup(Struct, frozen=True, forbid_unknown_fields=True):
+class SideOptions(Struct, frozen=True, forbid_unknown_fields=True):
     """What sets one side of a comparison apart. The rest comes from the shared options."""
 
     iree: str | None = None
@@ -76,7 +76,7 @@ class Setup(Struct, frozen=True, forbid_unknown_fields=True):
     flags: tuple[str, ...] = ()
 
 
-class Deciding(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class CompareOptions(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """How a comparison is made."""
 
     threshold: Share = 0.02

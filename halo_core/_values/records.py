@@ -7,7 +7,7 @@ import datetime
 import json
 import math
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import msgspec
 from msgspec import UNSET, Struct, UnsetType, field
@@ -18,7 +18,6 @@ FORMAT = 1
 OK, FAILED, WRONG_USAGE, UNAVAILABLE = range(4)
 
 Outcome = Literal["pass", "fail", "xfail", "xpass", "skip", "error", "unchecked"]
-Verdict = Literal["slower", "faster", "same", "inconclusive", "broken"]
 SOUND = ("pass", "unchecked")  # Nothing went wrong, so the figures count.
 UNEXPECTED = ("fail", "xpass", "error")
 Figure = Number | None  # None stands for NaN and infinity, which JSON lacks.
@@ -101,10 +100,23 @@ class Selection(Struct, frozen=True):
     jobs: int
 
 
+class Fault(Struct, frozen=True, kw_only=True):
+    """What is wrong with a job. Two faults are the same if their signatures are."""
+
+    symptom: Literal["compile", "crash", "hang", "wrong"]
+    diagnostic: str = ""  # A tool's own first error, or how it ended.
+    dispatch: str | None = None
+    signature: str
+
+
 class Record(Struct, kw_only=True):
     """What the records of every command share."""
 
+    # The `Section` that shows such records in every report, as `module:class`.
+    section: ClassVar[str] = ""
+
     format: int = FORMAT
+    record: str = ""  # The tag, which names the subclass.
     case: str
     device: str = ""
     variant: str = "default"
@@ -122,6 +134,7 @@ class Record(Struct, kw_only=True):
     cause: str | UnsetType = UNSET
     exhausted: bool | UnsetType = UNSET
     log: str | UnsetType = UNSET
+    fault: Fault | UnsetType = UNSET
     command: list[str] | UnsetType = UNSET
     directory: str | UnsetType = UNSET  # Where `command` must run, if it has a relative path.
 
@@ -143,8 +156,18 @@ class Record(Struct, kw_only=True):
         found = self.info.get("corpus")
         return found if isinstance(found, str) and found else None
 
+    @property
+    def timed_gates(self) -> list[GateRow] | None:
+        """The gates of a record whose time a baseline can apply to."""
+        return None
+
+    def shared_fields(self) -> dict[str, Any]:
+        """Return what a record of another kind takes over from this one."""
+        return {name: getattr(self, name) for name in Record.__struct_fields__ if name != "record"}
+
 
 class JobRecord(Record, kw_only=True):
+    record: str = "job"
     device: str
     outcome: Outcome
     stage: str
@@ -163,168 +186,13 @@ class JobRecord(Record, kw_only=True):
     peer: PeerRow | UnsetType = UNSET
     members: int | UnsetType = UNSET  # For a corpus's mean: how many cases it is over.
 
-
-class Side(Struct, kw_only=True):
-    """The base or the head of a comparison."""
-
-    label: str | None = ""
-    latency_ms: Figure = None
-    outcome: Outcome = "pass"
-    stage: str = ""
-    variant: str = "default"
-    toolchain: ToolchainRow = field(default_factory=ToolchainRow)
-    workload: str | None = None
-    metrics: dict[str, MetricRow] = {}
-    checks: list[CheckRow] = []
-    gates: list[GateRow] = []
-    commands: list[list[str]] = []
-    samples_ms: list[Number] | UnsetType = UNSET
-
-
-class DispatchChange(Struct, kw_only=True):
-    """One dispatch on both sides. A side that lacks it has no name; one not timed, no time."""
-
-    base: str | None
-    head: str | None
-    base_ms: Figure
-    head_ms: Figure
-    base_calls: Number | UnsetType = UNSET
-    head_calls: Number | UnsetType = UNSET
-    interval: list[Number] | UnsetType = UNSET  # Of `loss_ms`.
-    blamed: bool | UnsetType = UNSET
-
     @property
-    def loss_ms(self) -> float | None:
-        """The time that the head loses here, if both sides could be timed."""
-        return None if self.base_ms is None or self.head_ms is None else self.head_ms - self.base_ms
+    def timed_gates(self) -> list[GateRow] | None:
+        return self.gates if "latency" in self.metrics and not self.corpus else None
 
 
-class KernelChange(Struct, kw_only=True):
-    """One AMD kernel's registers, spills and shared memory on both sides."""
-
-    base: str | None
-    head: str | None
-    base_resources: dict[str, int] | None
-    head_resources: dict[str, int] | None
-
-
-class Comparison(Record, kw_only=True):
-    kind: Literal["comparison"] = "comparison"
-    verdict: Verdict
-    ratio: Figure = None
-    interval: list[Figure] | None = None
-    threshold: Figure = None
-    dispatches: list[DispatchChange] = []
-    unexplained_ms: Figure = None
-    base: Side = field(default_factory=Side)
-    head: Side = field(default_factory=Side)
-    method: str | UnsetType = UNSET  # How the dispatches were timed, as in a profile.
-    dispatch: str | UnsetType = UNSET  # The one most to blame for the verdict, if that is clear.
-    kernels: list[KernelChange] | UnsetType = UNSET
-    folder: str | UnsetType = UNSET
-
-    @property
-    def loss_ms(self) -> float:
-        return (self.base.latency_ms or 0) * ((self.ratio or 1) - 1)
-
-    @property
-    def word(self) -> str:
-        return self.outcome if self.outcome in ("error", "unchecked") else self.verdict
-
-
-class DispatchTime(Struct, kw_only=True):
-    """One dispatch's part in one call of the model."""
-
-    name: str
-    calls: Number
-    ms: Figure = None
-    share: Figure = None
-    operation: str = ""
-    operands: str = ""
-    gflops: Figure = None  # Per second, as is the next.
-    gigabytes: Figure = None
-    module: int = 1
-    file: str | UnsetType = UNSET  # The dispatch as a case of its own.
-
-
-class OperationTime(Struct, kw_only=True):
-    """The sum of the dispatches of one kind."""
-
-    operation: str
-    dispatches: int
-    calls: Number
-    ms: Number
-    share: Number
-
-
-class Profile(Record, kw_only=True):
-    kind: Literal["profile"] = "profile"
-    stage: str = ""
-    latency_ms: Figure = None
-    method: str | None = None  # "in-run" or "alone".
-    dispatches: list[DispatchTime] = []
-    operations: list[OperationTime] = []
-    outside_ms: Figure = None
-    outside_share: Figure = None
-    flags: list[str] = []
-    toolchain: ToolchainRow = field(default_factory=ToolchainRow)
-    bench: list[str] | UnsetType = UNSET  # The command that times the dispatches' files.
-
-
-class Boundary(Struct):
-    """Two toolchains between which a case got worse."""
-
-    last_good: str
-    first_bad: str
-    ratio: Figure = None
-    # Toolchains between the two: they were skipped, or none of them made a clear step.
-    between: list[str] = []
-
-
-class Bisection(Record, kw_only=True):
-    kind: Literal["bisection"] = "bisection"
-    symptom: str | None  # "slow", "wrong" or "uncompilable".
-    steps: list[Boundary] = []
-    skipped: dict[str, str] = {}
-    last_good: str | None = None
-    first_bad: str | None = None
-    # Where `locate` finds the fault in the first bad release.
-    dispatch: str | None = None
-    folder: str | None = None
-
-
-_LOCATED: dict[str, Outcome] = {"clean": "pass", "unjudged": "unchecked"}
-
-
-class Location(Record, kw_only=True):
-    """What `locate` found. docs/locate.md describes the keys."""
-
-    case: str = ""
-    verdict: Literal["found", "unexplained", "unjudged", "clean"] = "found"
-    kind: str | None = None  # Of the fault, and not of the record.
-    phase: str | None = None
-    dispatch: str | None = None
-    dispatches: list[str] = []
-    reference: str | UnsetType = UNSET
-    coverage: Number = 0.0
-    left_out: dict[str, str] = {}
-    folder: str | None = None
-
-    def __post_init__(self) -> None:
-        self.outcome = _LOCATED.get(self.verdict, "fail")
-
-    @property
-    def word(self) -> str:
-        return self.verdict
-
-
-# By the key `kind`, which a job's record lacks.
-KINDS: dict[str | None, type[Record]] = {
-    None: JobRecord,
-    "comparison": Comparison,
-    "bisection": Bisection,
-    "profile": Profile,
-}
+def tag_of(kind: type[Record]) -> str:
+    return str(next(f.default for f in msgspec.structs.fields(kind) if f.name == "record"))
 
 
 def label(case: str, device: str, variant: str) -> str:

@@ -10,9 +10,9 @@ from halo_core._values.programs import MadeUp
 LOG, OPERANDS = "calls.jsonl", "operands.pickle"
 
 
-class Request(Struct, frozen=True, kw_only=True):
-    bindings: str  # The folder that holds the toolchain's `runtime` package.
-    device: str
+class TraceRequest(Struct, frozen=True, kw_only=True):
+    bindings: str = ""  # The folder that holds the toolchain's `runtime` package.
+    device: str = ""
     modules: list[str]
     flow: list[str]  # Each module's IR, without the traces.
     function: str
@@ -23,7 +23,7 @@ class Request(Struct, frozen=True, kw_only=True):
     folder: str  # For the log, the results, and the operands of the first call that is wrong.
 
 
-class Call(Struct, frozen=True):
+class DispatchCall(Struct, frozen=True):
     """A line of the tracer's log: one call of a dispatch has started, or has been judged."""
 
     module: int
@@ -36,12 +36,12 @@ class Call(Struct, frozen=True):
 class Trace(Struct, frozen=True):
     """The tracer's log."""
 
-    calls: Sequence[Call] = ()
+    calls: Sequence[DispatchCall] = ()
     ending: str | None = None  # How the run failed, if it did.
 
-    def _having(self, state: str) -> list[Call]:
+    def _having(self, state: str) -> list[DispatchCall]:
         """Return each dispatch's first call in a state, in program order."""
-        found: dict[str, Call] = {}
+        found: dict[str, DispatchCall] = {}
         for call in sorted(self.calls, key=lambda call: (call.module, call.site)):
             if call.state == state:
                 found.setdefault(call.dispatch, call)
@@ -51,11 +51,11 @@ class Trace(Struct, frozen=True):
         return sum(call.state in states for call in self.calls)
 
     @property
-    def faults(self) -> list[Call]:
+    def faults(self) -> list[DispatchCall]:
         return self._having("wrong")
 
     @property
-    def unfinished(self) -> list[Call]:
+    def unfinished(self) -> list[DispatchCall]:
         """The calls that had started when the run failed."""
         last = {(call.module, call.site): call for call in self.calls}
         return [call for call in last.values() if call.state == "started"]

@@ -67,7 +67,7 @@ def test_a_build_with_no_bindings_says_whose_it_uses(call):
     assert any("no Python bindings" in text for text in warnings)
 
 
-@pytest.mark.full
+@pytest.mark.slow
 def test_bisect_finds_the_build_that_broke_an_imported_model(call):
     fault = '"--iree-hal-preprocess-executables-with=sed s/arith.addf/arith.subf/"'
     build_folder("good")

@@ -150,7 +150,7 @@ def test_two_versions_are_never_joined(server, cache, fault):
     assert stored(cache) == [server.content]
 
 
-@pytest.mark.full
+@pytest.mark.slow
 def test_a_stall_times_out_and_the_next_run_resumes(server, cache):
     server.faults = ["stall"]
     assert "timed out" in fetch(f"{server.url}/a.mlir", "--timeout=5", status=3).err
@@ -180,7 +180,7 @@ def test_a_failed_download_is_an_error_that_no_xfail_expects(
     assert (len(server.requests), stored(cache)) == (requests, [])
 
 
-@pytest.mark.full
+@pytest.mark.slow
 def test_an_unpinned_url_keeps_its_first_content_until_refreshed(server):
     url = f"{server.url}/a.mlir"
     fetch(url, sha256=None)

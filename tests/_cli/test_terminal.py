@@ -14,9 +14,11 @@ import pytest
 from saved import comparison, job, save, wrong
 from support import HALO, RIGHT, halo, plugin, write
 
-from halo_core._cli import _COMMANDS, reporting
+from halo_core import _commands
+from halo_core._commands.compare.record import Comparison
+from halo_core._console import reporting
 from halo_core._reports import advice, failures, table
-from halo_core._values.records import Comparison, JobRecord
+from halo_core._values.records import JobRecord
 
 
 def on_a_terminal(*arguments, columns=80):
@@ -87,7 +89,7 @@ def test_a_log_gets_one_line_for_each_job_and_a_real_compile_error_once():
     progress = run.err.partition("\n\n")[0].splitlines()
     assert [line[:6] for line in progress] == ["[1/3] ", "[2/3] ", "[3/3] "]
     assert run.err.count("error: custom op 'math.nonsense' is unknown") == 1
-    verb = "locate" if "locate" in _COMMANDS else "repro"
+    verb = "locate"
     (line,) = re.findall(rf": (cd .* && halo {verb} toy.b .*)", run.err)
     assert line.startswith(f"cd {Path.cwd()} ") and cases in line
     quiet = halo("compile", "toy", cases, "--quiet", status=1, records=False)
@@ -156,5 +158,7 @@ def test_the_next_command_takes_only_what_it_understands(record, words, expected
 
 def test_help_lists_every_command_once_under_its_question():
     text = halo("--help", records=False).out
-    assert sorted(re.findall(r"^  (\w+)  ", text.partition("?")[2], re.M)) == sorted(_COMMANDS)
+    assert sorted(re.findall(r"^  (\w+)  ", text.partition("?")[2], re.M)) == sorted(
+        _commands.every()
+    )
     assert re.search(r"did it\?\n  compare .*\n  bisect ", text)

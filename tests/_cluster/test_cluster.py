@@ -108,7 +108,7 @@ def test_records_are_those_of_a_local_run_and_files_travel_by_content(lab):
 
 
 @shared
-@pytest.mark.full
+@pytest.mark.slow
 def test_a_worker_offers_its_devices_and_one_that_none_has_is_reported(lab):
     assert {"cpu": 1, "cpu-sync": 1}.items() <= lab.about()["ada"]["resources"].items()
     run = halo("check", "double.mlir", *RIGHT, "--device=cpu", "--device=hip", lab.option, status=3)
@@ -121,7 +121,7 @@ def test_a_worker_offers_its_devices_and_one_that_none_has_is_reported(lab):
 
 
 @shared
-@pytest.mark.full
+@pytest.mark.slow
 def test_a_comparison_runs_on_one_worker_and_its_evidence_comes_home(lab):
     write("small.mlir", with_square_matmul(32))
     write("large.mlir", with_square_matmul(256))
@@ -186,7 +186,7 @@ def test_a_killed_client_leaves_nothing_running(lab):
     assert lab.workers[worker].poll() is None
 
 
-@pytest.mark.full
+@pytest.mark.slow
 def test_a_tool_that_is_killed_from_outside_is_tried_twice_more():
     tries = write("tries", "").absolute()
     script = f"""case "$*" in *--module=*)
@@ -202,7 +202,7 @@ def test_a_tool_that_is_killed_from_outside_is_tried_twice_more():
         assert len(tries.read_text()) == 5
 
 
-@pytest.mark.full
+@pytest.mark.slow
 def test_a_job_outlives_its_worker_and_another_halo_is_refused():
     shutil.copytree(Path(halo_core.__file__).parent, "other/halo_core")
     write("other/halo_core/_values/version.py", '__version__ = "9.9"')
@@ -218,7 +218,7 @@ def test_a_job_outlives_its_worker_and_another_halo_is_refused():
         assert not is_running(pid)
 
 
-@pytest.mark.full
+@pytest.mark.slow
 def test_a_job_that_keeps_killing_workers_is_an_error_and_its_neighbours_pass():
     write(
         "killer.py",
@@ -238,7 +238,7 @@ def test_a_job_that_keeps_killing_workers_is_an_error_and_its_neighbours_pass():
     assert "toy.killer on cpu: every worker that took this job died." in run.err
 
 
-@pytest.mark.full
+@pytest.mark.slow
 def test_a_local_cluster_listens_on_loopback_alone_and_ends_with_halo():
     run, pid, _ = sleeping_job("--cluster=local:2")
     assert set(listening(run.pid)) == {"127.0.0.1"}
@@ -259,7 +259,7 @@ esac
 """
 
 
-@pytest.mark.full
+@pytest.mark.slow
 def test_tls_two_cards_at_once_and_a_scheduler_that_goes():
     def keys(name):
         security = distributed.Security.temporary()
@@ -307,7 +307,7 @@ def test_no_scheduler_and_no_workers(_dead_end):
         assert "has no workers" in halo("check", "double.mlir", lab.option, status=3).err
 
 
-@pytest.mark.full
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["bisect", "triage"])
 def test_a_search_runs_on_workers_that_meet_each_toolchain_as_it_comes(command, tmp_path):
     names = [str(tmp_path / f"v{number}") for number in range(3)]

@@ -9,11 +9,11 @@ import pytest
 from support import build_folder, halo, plugin, write
 
 import halo_core
-from halo_core._investigate import attribution
-from halo_core._investigate.attribution import Samples, explain
+from halo_core._commands.compare import attribution
+from halo_core._commands.compare import text as comparisons
+from halo_core._commands.compare.attribution import Samples, explain
+from halo_core._commands.compare.record import Comparison, Side
 from halo_core._iree.dispatches import Dispatch, without_shared_target
-from halo_core._reports import comparisons
-from halo_core._values.records import Comparison, Side
 
 LARGE = """
     @hookimpl
@@ -31,7 +31,7 @@ def compare_squares(*arguments, status):
     return halo("compare", *job, *ignored, "--budget=4", "-o", "out", *arguments, status=status)
 
 
-@pytest.mark.full
+@pytest.mark.slow
 def test_a_gain_is_explained_too():
     run = compare_squares("--base-variant=large", status=0)
     first = run.record["dispatches"][0]
@@ -40,7 +40,7 @@ def test_a_gain_is_explained_too():
     assert "of gain" in run.err and not Path("out").exists()
 
 
-@pytest.mark.full
+@pytest.mark.slow
 def test_a_side_that_cannot_be_timed_is_unknown_and_reaches_the_folder():
     refuse = """
         grep -qs 'hal.command_buffer.dispatch' module.mlir && grep -qs 16x16x16 module.mlir \\
@@ -57,7 +57,7 @@ def test_a_side_that_cannot_be_timed_is_unknown_and_reaches_the_folder():
     assert "could not be timed" in (folder / "summary.md").read_text()
 
 
-@pytest.mark.full
+@pytest.mark.slow
 def test_with_little_time_only_the_largest_changes_are_timed_alone_in_full(monkeypatch):
     monkeypatch.setattr(attribution, "_MOST_ALONE", 1)
     monkeypatch.setattr(attribution, "attribute", functools.partial(hurried, attribution.attribute))

@@ -10,8 +10,8 @@ import builds
 import pytest
 from support import RIGHT, build_folder, halo, plugin, start, timer, wait_for
 
-from halo_core._investigate.bisect import Search
-from halo_core._values.records import Comparison
+from halo_core._commands.bisect.search import ToolchainSearch as Search
+from halo_core._commands.compare.record import Comparison
 
 WRONG = {
     "iree_run_module": """
@@ -76,7 +76,7 @@ def test_a_wrong_result_ends_with_its_dispatch_and_folder_and_each_probe_is_one_
     assert [probe["head"]["label"] for probe in probes] == ["v3", "v1", "v2"]
 
 
-@pytest.mark.full
+@pytest.mark.slow
 def test_a_slowdown_ends_with_its_dispatch_and_folder():
     search = planted(builds.SLOW, "arith.maximumf", 1, 1 << 16)
     run = halo(*search, "--threshold=50%", "--budget=5")

@@ -8,7 +8,7 @@ import programs
 import pytest
 from support import DOUBLE, IREE, RIGHT, build_folder, halo, plugin, timer, write
 
-from halo_core._investigate.matching import match
+from halo_core._commands.compare.matching import match
 from halo_core._iree import flags
 from halo_core._iree.dispatches import Dispatch
 

@@ -85,7 +85,7 @@ def test_a_failure_with_no_place_is_unexplained():
 
 
 @pytest.mark.parametrize("flags", [(), ("--flag=--iree-opt-data-tiling",)])
-@pytest.mark.full
+@pytest.mark.slow
 def test_scalars_dynamic_shapes_and_encodings_are_judged(flags):
     write("dynamic.mlir", DYNAMIC)
     found = halo("locate", *DYNAMIC_JOB, *flags).record
@@ -98,7 +98,7 @@ def test_a_build_with_no_python_runtime_is_traced_through_its_tools():
     assert "main_dispatch_0" in record["message"] and "main_dispatch_1" not in record["message"]
 
 
-@pytest.mark.full
+@pytest.mark.slow
 def test_a_dynamic_dispatch_is_reduced_to_the_operation_at_fault():
     write("dynamic.mlir", DYNAMIC)
     halo("locate", *DYNAMIC_JOB, miscompiling("math.sin", "math.cos"), "-o", "out", status=1)
@@ -108,7 +108,7 @@ def test_a_dynamic_dispatch_is_reduced_to_the_operation_at_fault():
     assert (script(), script("math.cos", "math.sin")) == (1, 0)
 
 
-@pytest.mark.full
+@pytest.mark.slow
 def test_a_fault_that_only_one_executable_has_keeps_that_executable():
     write("dynamic.mlir", DYNAMIC.replace("@main", "@model"))
     write("harm.sed", "/export.*@model_/h\n/math.sin/{x;/model_/!{x;b};x;s/math.sin/math.cos/}\n")
@@ -146,7 +146,7 @@ def test_every_dispatch_that_fails_alone_is_named(kind, operation):
     assert script(operation, "muli") == 0
 
 
-@pytest.mark.full
+@pytest.mark.slow
 def test_a_fault_before_code_generation_names_its_phase():
     fault = "--flag=--iree-flow-break-dispatch=@main:0"
     found = halo("locate", *MODEL, fault, "-o", "out", status=1).record
@@ -195,7 +195,7 @@ def test_an_operation_that_the_interpreter_lacks_is_an_error_and_never_clean():
     ],
     ids=["stablehlo", "tosa"],
 )
-@pytest.mark.full
+@pytest.mark.slow
 def test_other_front_ends_are_judged(body):
     tail = "return %r : tensor<4x4xf32>"
     write("m.mlir", f"func.func @main(%a: tensor<4x4xf32>) -> tensor<4x4xf32> {{{body}\n{tail}}}")
@@ -203,7 +203,7 @@ def test_other_front_ends_are_judged(body):
     assert (found["verdict"], found["coverage"]) == ("clean", 1.0)
 
 
-@pytest.mark.full
+@pytest.mark.slow
 def test_a_tool_that_the_compiler_runs_never_sees_the_generic_form():
     square = "tensor<2x2xf32>"
     constant = "%c = arith.constant dense_resource<ones> : tensor<2x2xf32>"

@@ -57,7 +57,7 @@ def test_wide_attention_inside_a_model_is_found_and_is_right_in_an_older_release
     assert (script(), script(tools=release("3.10.0"))) == (1, 0)
 
 
-@pytest.mark.full
+@pytest.mark.slow
 @pytest.mark.releases
 def test_a_fault_of_scheduling_is_not_clean():
     write("join.mlir", CONCATENATION)
@@ -92,7 +92,7 @@ def test_other_releases_and_devices_are_traced(option):
     assert "is wrong" in halo("check", *job, option, fault, "--deep", status=1).err
 
 
-@pytest.mark.full
+@pytest.mark.slow
 def test_a_float_that_rounds_up_to_the_smallest_normal_f8_is_lost():
     write(
         "f8.mlir",

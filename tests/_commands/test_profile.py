@@ -8,8 +8,8 @@ import programs
 import pytest
 from support import DOUBLE, RIGHT, build_folder, halo, plugin, write
 
-from halo_core._investigate.dispatch_times import in_equal_parts, shared_times
 from halo_core._iree.profiler import Span
+from halo_core._search.dispatch_times import in_equal_parts, shared_times
 
 SQUARES = ("squares.mlir", "--input=512x512xf32=0.01")
 # A matmul in a loop of `%n` passes, then a sum. The rows are dynamic.
@@ -95,7 +95,7 @@ def test_a_profile_that_always_drops_events_is_not_used():
         ("attention.2x128x77x64_f16", "attention", 4 * 2 * 128 * 77 * 64),
     ],
 )
-@pytest.mark.full
+@pytest.mark.slow
 def test_arithmetic_is_counted(case, operation, expected):
     rows = halo("profile", case, "--launches=1").record["dispatches"]
     (row,) = (row for row in rows if row["operation"] == operation)

@@ -11,10 +11,10 @@ import pytest
 from builds import SLOW, WRONG, between, build, case, compiles
 from support import RIGHT, build_folder, halo, plugin, start, timer, wait_for, write
 
-from halo_core._cli.triage import command
-from halo_core._investigate import triage
-from halo_core._investigate.bisect import Search
-from halo_core._values.records import Comparison, Side
+from halo_core._commands.bisect.search import ToolchainSearch as Search
+from halo_core._commands.compare.record import Comparison, Side
+from halo_core._commands.triage import search as triage
+from halo_core._commands.triage.cli import triage_command as command
 
 DOUBLE = ("triage", "double.mlir", *RIGHT)
 MATMUL = """
@@ -83,7 +83,7 @@ def test_only_changes_are_reported_each_with_its_first_toolchain_and_one_group_f
     assert Path("out/triage.html").read_text() == Path("p.html").read_text()
 
 
-@pytest.mark.full
+@pytest.mark.slow
 def test_jobs_with_one_cause_try_no_toolchain_but_the_boundary(cache):
     for number in range(9):
         build(f"v{number}", refuses="arith.subf" if number >= 6 else None)
@@ -93,7 +93,7 @@ def test_jobs_with_one_cause_try_no_toolchain_but_the_boundary(cache):
     assert sum(compiles(f"v{number}") for number in (1, 2, 3, 4, 7)) == 1
 
 
-@pytest.mark.full
+@pytest.mark.slow
 def test_a_slowdown_and_a_gain_are_traced_to_their_dispatches():
     gain = "s/arith.minimumf/math.powf/"
     build("v0", gain), build("v1", gain, SLOW), build("v2", SLOW)
@@ -110,7 +110,7 @@ def test_a_slowdown_and_a_gain_are_traced_to_their_dispatches():
     assert [record["steps"][0]["ratio"] > 1 for record in run.records] == [True, False]
 
 
-@pytest.mark.full
+@pytest.mark.slow
 def test_a_job_that_slowed_earlier_too_does_not_join_a_later_step():
     for number, times in enumerate([(1, 1), (1, 2), (8, 4)]):
         script = f'case "$*" in *8xf32*) {timer(times[1])};; esac; {timer(times[0])}'
@@ -149,7 +149,7 @@ def stalling(script):
     return f"[ -e {Path.cwd()}/go ] || {{ touch {Path.cwd()}/stalled; sleep 600; }}\n{script}"
 
 
-@pytest.mark.full
+@pytest.mark.slow
 def test_an_interruption_keeps_what_is_worst_and_the_same_command_goes_on():
     build("v0", iree_benchmark_module=stalling(timer(1)))
     build("v1", refuses="arith.subf", iree_benchmark_module=timer(2))
@@ -248,7 +248,7 @@ def test_the_nightly_jobs_in_the_docs_are_commands_that_halo_takes():
         assert command.make_context("triage", words.split()).params["deadline"]
 
 
-@pytest.mark.full
+@pytest.mark.slow
 def test_a_job_whose_only_dispatch_is_of_the_blamed_kind_is_not_timed_by_dispatch(cache):
     build("v0"), build("v1", SLOW)
     sizes = (1 << 16, 1 << 17)

@@ -6,9 +6,10 @@ import pytest
 from browser import chromium
 from support import needs
 
-from halo_core._reports import triage
-from halo_core._values.changes import Change, Findings, Group
-from halo_core._values.records import Boundary
+from halo_core._commands.bisect.record import Boundary
+from halo_core._commands.triage import report as triage
+from halo_core._commands.triage.record import Change, Group, Triage
+from halo_core._reports.page import page as page_of
 
 pytestmark = pytest.mark.browser
 
@@ -34,10 +35,8 @@ def page():
     ]
     (late,) = group(None, "undecided", None, [("net.late", "cpu")], first=None).members
     changes = [*(change for one in groups for change in one.members), late]
-    found = Findings(
-        good="3.2.0", bad="3.14.0", jobs=40, changes=changes, groups=groups, gap="Cut."
-    )
-    Path("page.html").write_text(triage.as_page(found))
+    found = Triage(good="3.2.0", bad="3.14.0", jobs=40, changes=changes, groups=groups, gap="Cut.")
+    Path("page.html").write_text(page_of(triage.digest_of(found), (), lambda _: ()))
     return Path("page.html").absolute().as_uri()
 
 

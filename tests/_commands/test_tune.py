@@ -9,11 +9,12 @@ import pytest
 from click.testing import CliRunner
 from support import IREE, RIGHT, SPEC, build_folder, halo, plugin, start, wait_for, write
 
-from halo_core._cli.tune import command
-from halo_core._investigate import tuning_space
-from halo_core._investigate.tuning_tasks import UNTUNED, halve, ranked
+from halo_core._commands.tune import space
+from halo_core._commands.tune.cli import tune_command as command
+from halo_core._commands.tune.tasks import UNTUNED, halve, ranked
 from halo_core._iree import backends, compiler, flags
 from halo_core._iree.flags import TUNING_SPEC
+from halo_core._system import ownership
 from halo_core._system.process import Supervisor
 from halo_core._values.errors import UsageError
 
@@ -87,7 +88,7 @@ def test_a_wrong_candidate_never_wins_and_a_failure_does_not_end_the_search(job)
 def test_luck_in_the_search_is_no_gain():
     """The candidate is fast in its first five launches, which are all that the race takes."""
     option = marked('*mark-lucky*) echo >> "$SEEN"; [ $(wc -l < "$SEEN") -gt 5 ] || ms=5 ;;')
-    write("best.flags", "--stale")
+    ownership.vouch(write("best.flags", "--stale"))
     arguments = (option, "--try=--mark-lucky", "-o", "best.flags")
     candidates, found, _ = tune(*arguments, SEEN=Path("seen").absolute())
     assert candidates["--mark-lucky"]["latency_ms"] == 5
@@ -109,7 +110,7 @@ def test_a_compile_that_outlasts_the_budget_is_ended():
     assert found["untried"] == 1 and list(candidates.values())[-1]["outcome"] == "skip"
 
 
-@pytest.mark.full
+@pytest.mark.slow
 def test_an_interrupted_search_goes_on(cache):
     hang, option = write("hang", "").absolute(), marked("*mark-hang*) ms=5 ;;")
     arguments = (option, "--try={--crash,--mark-hang}", "--jobs=1")
@@ -150,7 +151,7 @@ def test_plugins_and_tuning_specs_extend_the_default_space(monkeypatch):
     assert tried == {"--mark-ours", "--iree-opt-level=O3", f"{TUNING_SPEC}={spec}"}
 
 
-@pytest.mark.full
+@pytest.mark.slow
 def test_candidates_compile_on_a_cluster():
     candidates, found, _ = tune("--try=--iree-opt-level=O0", "--budget=30", "--cluster=local:1")
     assert all(one["outcome"] == "pass" and one["machine"]["worker"] for one in candidates.values())
@@ -176,7 +177,7 @@ def test_the_installed_compiler_has_every_flag_of_the_default_space(driver):
     ],
 )
 def test_an_axis_is_spelled_as_in_a_shell(tries, axes):
-    assert [list(map(" ".join, axis)) for axis in tuning_space.from_tries(tries).axes] == axes
+    assert [list(map(" ".join, axis)) for axis in space.from_tries(tries).axes] == axes
 
 
 @pytest.mark.parametrize(
@@ -192,7 +193,7 @@ def test_an_axis_is_spelled_as_in_a_shell(tries, axes):
 )
 def test_a_bad_axis_is_refused(text, cause):
     with pytest.raises(UsageError, match=cause):
-        tuning_space.from_tries([text])
+        space.from_tries([text])
 
 
 def test_halving_finds_the_best_and_spends_least_on_the_worst():

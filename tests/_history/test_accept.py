@@ -58,7 +58,7 @@ def written(case="toy.a"):
     return tomllib.loads(Path("lab.toml").read_text())["golden"][case]["default"]
 
 
-@pytest.mark.full
+@pytest.mark.slow
 def test_a_run_that_failed_only_its_golden_is_accepted_and_then_passes():
     write("lab.toml", '[golden."double.mlir".default]\ncpu.dispatches = 0\n')
     check = ("check", "double.mlir", *RIGHT, "--expectations=lab.toml")

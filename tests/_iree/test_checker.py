@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from support import IREE
 
+from halo_core._commands.locate import reproducer
 from halo_core._interpreter import Expected, dtype
-from halo_core._investigate import fault_report
 
 NAN, INF = np.nan, np.inf
 # A type, its right values and their limits; then results that pass, and results that fail.
@@ -38,7 +38,7 @@ def test_each_element_has_its_own_limit_and_the_errors_have_one_together():
         )
         for type, values, limits, *_ in (*ROWS, together)
     ]
-    compile, *steps = fault_report.checks(dict(enumerate(expected)), Path())
+    compile, *steps = reproducer.checks(dict(enumerate(expected)), Path())
     runs = steps[1::2]  # Each follows a check of its file's size.
     assert status(compile) == 0
     for number, (type, _, _, right, wrong) in enumerate((*ROWS, together)):

@@ -9,7 +9,7 @@ from builds import build
 from server import serving_folder
 from support import RIGHT, build_folder, halo, write
 
-from halo_core._investigate.bisect import Candidates
+from halo_core._commands.bisect.candidates import Candidates
 from halo_core._run.session import Session
 from halo_core._system.progress import Observer
 from halo_core._values.errors import UsageError

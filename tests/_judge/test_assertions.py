@@ -163,13 +163,13 @@ def test_a_check_test_that_is_cut_short():
         pytest.param({"iree": "3.2.0"}, marks=pytest.mark.releases),
     ],
 )
-@pytest.mark.full
+@pytest.mark.slow
 def test_another_device_and_a_release_that_passes_no_tolerance(where):
     records = halo_core.check(write("t.mlir", TWO), **where)
     assert [record["outcome"] for record in records] == ["pass", "fail"]
 
 
-@pytest.mark.full
+@pytest.mark.slow
 def test_other_commands_take_a_check_test():
     source = """func.func @main() {
       %x = util.unfoldable_constant dense<[1.0, 2.0]> : tensor<2xf32>

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import DOUBLE, IREE, RIGHT, build_folder, halo, plugin, write
+from planting import miscompiling
+from support import DOUBLE, IREE, RIGHT, build_folder, halo, plugin, timer, write
 
 import halo_core
 from halo_core import Case, File, Generated, Module, Tensor, UsageError
@@ -39,11 +40,13 @@ def test_nan_and_infinity_match_only_themselves(given, wanted, outcome, is_weak)
 
 
 def test_infinity_is_a_warning_only_where_the_result_is_ignored_or_the_inputs_are_shapes():
-    for options in ({"inputs": "4xf32=0", "expected": "(ignored)"}, {"inputs": "4xf32"}):
-        record = check(LOG, halo_core.bench, launches=1, **options)
-        assert record["outcome"] == "pass" and "NaN or infinite" in record["warnings"][-1]
-    assert check(LOG, halo_core.bench, inputs="4xf32=0")["outcome"] == "fail"
-    assert check(LOG, inputs="4xf32")["outcome"] == "fail"
+    record = check(LOG, halo_core.bench, launches=1, inputs="4xf32=0", expected="(ignored)")
+    assert record["outcome"] == "pass" and "NaN or infinite" in record["warnings"][-1]
+    record = check(LOG, halo_core.bench, launches=1, inputs="4xf32")
+    assert record["outcome"] == "unchecked" and "latency" in record["metrics"]
+    assert check(LOG, halo_core.bench, inputs="4xf32=0")["outcome"] == "unchecked"
+    assert check(LOG, inputs="4xf32")["outcome"] == "unchecked"
+    assert check(LOG, inputs="4xf32", reference="none")["outcome"] == "fail"
 
 
 def test_a_bare_number_is_rounded_to_the_results_type():
@@ -71,9 +74,12 @@ def test_a_packed_result_is_read():
 
 
 def test_with_no_reference_the_sides_are_held_against_each_other():
-    for name, value in (("a", 1), ("b", 1.0000002), ("c", 1.1)):
-        build_folder(name, iree_run_module=WRONG_INPUT.format(f"4xf32={value}"))
-    job = ("double.mlir", "--input=4xf32=1")
+    three = "%c = arith.constant dense<3.0> : tensor<4xf32>\n%y = arith.mulf %x, %c"
+    write("triple.mlir", DOUBLE.replace("%y = arith.addf %x, %x", three))
+    for name, value in (("a", 3.0), ("b", 3.0000003), ("c", 3.3)):
+        flag = miscompiling("3.000000e+00", value).removeprefix("--flag=")
+        build_folder(name, iree_compile=f'set -- "$@" "{flag}"', iree_benchmark_module=timer(1))
+    job = ("triple.mlir", "--input=4xf32=1", "--reference=none")
     found = halo("bisect", *job, "--good=a", "--via=b", "--bad=c")
     assert [record["verdict"] for record in found.records[:-1]] == ["broken", "same"]
     assert (found.records[-1]["symptom"], found.records[-1]["first_bad"]) == ("wrong", "c")

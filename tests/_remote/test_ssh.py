@@ -26,7 +26,7 @@ from support import (
     write,
 )
 
-from halo_core._remote.connection import command
+from halo_core._builtin.runners import ssh_command as command
 from halo_core._values.errors import UsageError
 
 ON = "--on=ssh://Lab"
@@ -179,7 +179,7 @@ def test_a_lost_connection_leaves_no_process_and_costs_one_job(sshd, is_silent):
     assert '"error"' in out.splitlines()[0] and '"outcome": "pass"' in out.splitlines()[1]
 
 
-@pytest.mark.full
+@pytest.mark.slow
 def test_a_time_limit_ends_the_tool_there(sshd):
     halo("compile", *(word for word in hanging() if word != ON))
     run = halo("check", *hanging(), "--timeout=3", status=1)

@@ -33,7 +33,7 @@ def mounted(script):
     return ["unshare", "-rm", "sh", "-c", f'set -e; {script}; exec "$@"', "sh"]
 
 
-@pytest.mark.full
+@pytest.mark.slow
 def test_kill_9_in_each_phase():
     argv = [sys.executable, ROOT / "benchmarks/kills.py", "--rounds=4"]
     done = subprocess.run(argv, capture_output=True, text=True)
@@ -119,7 +119,7 @@ def test_a_read_only_cache_is_an_error_and_serves_as_a_second_one(cache):
 
 
 @pytest.mark.parametrize("damage", [lambda data: data[:-9], lambda data: data[::-1]])
-@pytest.mark.full
+@pytest.mark.slow
 def test_a_damaged_module_is_compiled_again(cache, damage):
     halo("compile", "double.mlir")
     (module,) = cache.glob("*/entries/compile-*/module.vmfb")

@@ -80,7 +80,7 @@ def test_compile_needs_no_device_weights_or_inputs():
     assert (run.record["outcome"], run.record["stage"]) == ("pass", "compile")
 
 
-@pytest.mark.full
+@pytest.mark.slow
 def test_every_built_in_device_and_level_compiles():
     names = [row["device"] for row in halo("devices").records]
     assert len(names) == 19

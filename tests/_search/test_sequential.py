@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from halo_core._investigate.sequential import ERROR_RATE, decide, estimate
+from halo_core._search.sampling import ERROR_RATE, decide, estimate
 
 
 def simulate(

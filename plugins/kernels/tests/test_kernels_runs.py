@@ -175,7 +175,7 @@ def test_tile_configurations_apply_on_a_release(release):
     assert len({record["metrics"]["binary_size"]["value"] for record in run.records}) == 2
 
 
-@pytest.mark.full
+@pytest.mark.slow
 def test_the_smoke_corpora_pass():
     run = halo("check", "matmul.smoke", "attention.smoke", "conv.smoke")
     assert set(run.outcomes.values()) == {"pass"}

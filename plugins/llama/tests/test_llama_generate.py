@@ -88,7 +88,7 @@ def test_a_cache_written_one_position_off_fails(operation, tmp_path):
     assert not testing.accepts(case, [tokens, np.where(np.isfinite(logits), logits, right)])
 
 
-@pytest.mark.full
+@pytest.mark.slow
 def test_a_stale_cache_fails_from_the_second_decode_step(tmp_path):
     case = testing.case("llama.generate@mini")
     (_, right), (tokens, logits) = map(testing.outputs, (case, stale(case, tmp_path)))

@@ -46,7 +46,7 @@ def test_inputs_size_the_model_and_the_import_is_cached(save):
     assert step(wrong, "import")["cached"] and "expected 5" in wrong["message"]
 
 
-@pytest.mark.full
+@pytest.mark.slow
 def test_onnx_runtime_catches_a_miscompile_that_locate_then_names(save):
     check(save(ADD), **RANDOM)
     assert "onnxruntime" in check("model.onnx", "fail", flags=SUBTRACT, **RANDOM)["message"]
@@ -67,7 +67,7 @@ def test_a_small_fault_cannot_hide_behind_a_floor(save):
     assert "differs from onnxruntime" in wrong["message"]
 
 
-@pytest.mark.full
+@pytest.mark.slow
 def test_a_dimension_can_stay_dynamic(save):
     first = check(save(ADD), inputs="1x2xf32=random", dims="n=?")
     fixed = check("model.onnx", **RANDOM)
@@ -102,7 +102,7 @@ def test_a_reference_that_draws_random_numbers_blames_nobody(save):
     check("model.onnx", inputs="8xf32=0")
 
 
-@pytest.mark.full
+@pytest.mark.slow
 def test_external_data_is_found_and_becomes_parameters(save):
     save(LAYER, WEIGHTS, name="lab/model.onnx", **EXTERNAL)
     first = check("lab/model.onnx", outputs="@y.npy", inputs="1x32xf32=1")
@@ -126,7 +126,7 @@ def test_external_data_is_found_and_becomes_parameters(save):
     assert "weights.bin does not exist" in check("lab/model.onnx", "error", **RANDOM)["message"]
 
 
-@pytest.mark.full
+@pytest.mark.slow
 def test_a_url_brings_its_external_data_and_repro_needs_no_onnx(save):
     save(LAYER, WEIGHTS, name="served/onnx/model.onnx", **EXTERNAL)
     url = "https://models.invalid/onnx/model.onnx"
@@ -143,14 +143,14 @@ def test_a_url_brings_its_external_data_and_repro_needs_no_onnx(save):
     assert subprocess.run(["bug/run.sh"], env={"PATH": path}, capture_output=True).returncode
 
 
-@pytest.mark.full
+@pytest.mark.slow
 def test_a_cluster_gets_the_external_data(save):
     save(LAYER, WEIGHTS, **EXTERNAL)
     check("model.onnx", inputs="1x32xf32=1", cluster="local:1")
 
 
 @pytest.mark.parametrize("operator", ["Frob", "com.example.Frob"])
-@pytest.mark.full
+@pytest.mark.slow
 def test_an_operator_that_iree_lacks_is_a_failure_to_compile(save, operator):
     save(f"g (float[2] x) => (float[2] y) {{ t = Relu(x) y = {operator}(t) }}")
     record = check("model.onnx", "fail", inputs="random")
@@ -228,7 +228,7 @@ def test_folders_in_onnxs_test_layout_bring_their_inputs_and_outputs(save):
     check("node/sets/test_data_set_1")
 
 
-@pytest.mark.full
+@pytest.mark.slow
 def test_a_data_set_may_hold_types_that_numpy_lacks(save):
     save("g (bfloat16[2] x) => (bfloat16[2] y) { y = Neg(x) }", name="neg/model.onnx")
     x = np.array([1.5, -3], ml_dtypes.bfloat16)
@@ -244,7 +244,7 @@ assert not {"onnx", "onnxruntime", "numpy"} & sys.modules.keys()"""
 
 
 @pytest.mark.releases
-@pytest.mark.full
+@pytest.mark.slow
 def test_a_release_imports_with_its_own_importer(save):
     save(LAYER, WEIGHTS, **EXTERNAL)
     new, old = (check("model.onnx", iree=release, **RANDOM) for release in (None, "3.3.0"))

@@ -17,6 +17,7 @@ def test_conforms():
     testing.conform("sdxl")
 
 
+@pytest.mark.slow
 def test_the_bare_prefix_means_the_minis_and_they_pass_offline():
     outcomes = halo("check", "sdxl", "--offline").outcomes
     assert outcomes == {f"sdxl.{model}@mini": "pass" for model in MINI_MODELS}
@@ -42,7 +43,7 @@ def test_the_pipeline_loops_over_the_single_cases_modules(edition):
     assert re.search(r"scf\.for.*call @unet\.main.*scf\.yield", text, re.S)
 
 
-@pytest.mark.full
+@pytest.mark.slow
 def test_punet_fp8_uses_int8_and_fp8_matrix_instructions_on_gfx942(tmp_path):
     dump = f"--flag=--iree-hal-dump-executable-files-to={tmp_path}"
     halo("compile", "sdxl.punet_fp8@mini", "--device", "hip-gfx942", dump)

@@ -1,0 +1,1 @@
+"""`halo bisect`: the toolchain in which a case changed."""

@@ -1,0 +1,51 @@
+from typing import Any
+
+import click
+
+from halo_core._commands.compare.record import Comparison
+from halo_core._console import options, reporting
+from halo_core._console.running import running
+from halo_core._values.options import CompareOptions
+from halo_core._values.records import OK, WRONG_USAGE
+
+candidates = options.group(
+    options.many(
+        "--via",
+        "via",
+        "VERSION_OR_PATH",
+        "A toolchain between the two; repeat it, in order. Default: every release between.",
+    ),
+    click.option("--nightlies", is_flag=True, help="Narrow a release to the night that did it."),
+)
+
+
+@click.command("bisect")
+@options.one("--good", required=True, metavar="VERSION_OR_PATH", help="Where the case is fine.")
+@options.one("--bad", required=True, metavar="VERSION_OR_PATH", help="Where it is not.")
+@candidates
+@options.deciding
+@options.job
+@options.cluster
+@options.json_file
+@reporting.comparison_formats
+def bisect_command(**values: Any) -> None:
+    """Find where a case became slow, wrong or uncompilable.
+
+    The two ends show which it is. If they do not differ, the exit status is 2.
+    """
+    from halo_core._commands.bisect.candidates import Candidates
+    from halo_core._commands.bisect.report import probe_line
+    from halo_core._commands.bisect.task import bisect
+
+    how, ends = options.take(CompareOptions, values), (values["good"], values["bad"])
+    with running(values) as console:
+
+        def told(record: Comparison, reused: bool) -> None:
+            console.write(record)
+            for text in record.warnings:
+                console.session.warn(text)
+            console.observer.say(probe_line(record, reused))
+
+        between = Candidates(console.session, values["via"], nights=values["nightlies"])
+        console.keep(found := bisect(console.session, ends, between, how, told))
+    raise click.exceptions.Exit(OK if found.steps else WRONG_USAGE)

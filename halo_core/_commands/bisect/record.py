@@ -1,0 +1,36 @@
+"""The record of `halo bisect`. docs/compare.md describes its keys."""
+
+from typing import ClassVar, Literal
+
+from msgspec import Struct
+
+from halo_core._values.records import (
+    Figure,
+    Record,
+)
+
+
+class Boundary(Struct):
+    """Two toolchains between which a case got worse."""
+
+    last_good: str
+    first_bad: str
+    ratio: Figure = None
+    # Toolchains between the two: they were skipped, or none of them made a clear step.
+    between: list[str] = []
+
+
+class Bisection(Record, kw_only=True):
+    section: ClassVar[str] = "halo_core._commands.bisect.report:Bisections"
+
+    record: str = "bisection"
+    kind: Literal["bisection"] = "bisection"
+    symptom: str | None  # "slow", "wrong" or "uncompilable".
+    ratio: Figure = None  # Of the two ends.
+    steps: list[Boundary] = []
+    skipped: dict[str, str] = {}
+    last_good: str | None = None
+    first_bad: str | None = None
+    # Where `locate` finds the fault in the first bad release.
+    dispatch: str | None = None
+    folder: str | None = None

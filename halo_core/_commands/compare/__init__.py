@@ -1,0 +1,1 @@
+"""`halo compare`: a base against a head."""

@@ -1,0 +1,1 @@
+"""`halo locate`: the dispatch or the phase at fault."""

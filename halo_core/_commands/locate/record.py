@@ -1,0 +1,39 @@
+"""The record of `halo locate`. docs/locate.md describes its keys."""
+
+from typing import ClassVar, Literal
+
+from msgspec import UNSET, UnsetType
+
+from halo_core._values.records import (
+    Outcome,
+    Record,
+)
+from halo_core._values.schema import Number
+
+_LOCATED: dict[str, Outcome] = {"clean": "pass", "unjudged": "unchecked"}
+
+
+class Location(Record, kw_only=True):
+    """Where a job goes wrong."""
+
+    section: ClassVar[str] = "halo_core._commands.locate.report:Locations"
+
+    record: str = "location"
+    case: str = ""
+    verdict: Literal["found", "unexplained", "unjudged", "clean"] = "found"
+    kind: str | None = None  # Of the fault, and not of the record.
+    phase: str | None = None
+    dispatch: str | None = None
+    dispatches: list[str] = []
+    reference: str | UnsetType = UNSET
+    coverage: Number = 0.0
+    left_out: dict[str, str] = {}
+    folder: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.outcome != "error":
+            self.outcome = _LOCATED.get(self.verdict, "fail")
+
+    @property
+    def word(self) -> str:
+        return "error" if self.outcome == "error" else self.verdict

@@ -1,0 +1,1 @@
+"""`halo pack` and `halo collect`: jobs on a machine with no Python."""

@@ -1,0 +1,1 @@
+"""`halo profile`: where a case's time goes."""

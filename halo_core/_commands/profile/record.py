@@ -1,0 +1,56 @@
+"""The record of `halo profile`. docs/profile.md describes its keys."""
+
+from typing import ClassVar, Literal
+
+from msgspec import UNSET, Struct, UnsetType, field
+
+from halo_core._values.records import (
+    Figure,
+    Record,
+    ToolchainRow,
+)
+from halo_core._values.schema import Number
+
+
+class DispatchTime(Struct, kw_only=True):
+    """One dispatch's part in one call of the model."""
+
+    name: str
+    calls: Number
+    ms: Figure = None
+    share: Figure = None
+    operation: str = ""
+    operands: str = ""
+    gflops: Figure = None  # Per second, as is the next.
+    gigabytes: Figure = None
+    module: int = 1
+    file: str | UnsetType = UNSET  # The dispatch as a case of its own.
+
+
+class OperationTime(Struct, kw_only=True):
+    """The sum of the dispatches of one kind."""
+
+    operation: str
+    dispatches: int
+    calls: Number
+    ms: Number
+    share: Number
+
+
+class Profile(Record, kw_only=True):
+    section: ClassVar[str] = "halo_core._commands.profile.report:Profiles"
+
+    record: str = "profile"
+    kind: Literal["profile"] = "profile"
+    stage: str = ""
+    latency_ms: Figure = None
+    method: str | None = None  # "in-run" or "alone".
+    dispatches: list[DispatchTime] = []
+    operations: list[OperationTime] = []
+    outside_ms: Figure = None
+    outside_share: Figure = None
+    flags: list[str] = []
+    toolchain: ToolchainRow = field(default_factory=ToolchainRow)
+    bench: list[str] | UnsetType = UNSET  # The command that times the dispatches' files.
+    # With --trace, one call: each execution of a dispatch, with its start and end in ms.
+    timeline: list[tuple[str, float, float]] | UnsetType = UNSET

@@ -1,0 +1,1 @@
+"""`halo repro`: a folder that repeats a job without halo."""

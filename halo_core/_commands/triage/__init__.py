@@ -1,0 +1,1 @@
+"""`halo triage`: all that changed between two toolchains, by cause."""

@@ -1,0 +1,1 @@
+"""`halo tune`: the flags that make a case fastest."""

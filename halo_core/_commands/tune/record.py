@@ -1,0 +1,46 @@
+"""The records of `halo tune`. docs/tune.md describes their keys."""
+
+from typing import ClassVar, Literal
+
+from msgspec import field
+
+from halo_core._values.records import Figure, Record
+
+
+class Candidate(Record, kw_only=True):
+    """One way to compile the job. The untuned job is the one with no flags."""
+
+    section: ClassVar[str] = "halo_core._commands.tune.report:Tunings"
+
+    record: str = "candidate"
+    kind: Literal["candidate"] = "candidate"
+    flags: list[str] = field(default_factory=list)
+    stage: str = ""
+    binary: str | None = None  # A digest of its modules.
+    aliases: list[list[str]] = field(default_factory=list)  # Flags that give the same bytes.
+    run_seconds: float = 0
+    launches: int = 0
+    latency_ms: Figure = None  # In the search, which favours lucky launches.
+
+
+class Standings(Record, kw_only=True):
+    """How the jobs of a race did. Each is known by its place in the unit."""
+
+    samples_ms: dict[int, list[float]] = field(default_factory=dict)
+    failures: dict[int, str] = field(default_factory=dict)
+
+
+class Tuning(Record, kw_only=True):
+    section: ClassVar[str] = "halo_core._commands.tune.report:Tunings"
+
+    record: str = "tuning"
+    kind: Literal["tuning"] = "tuning"
+    verdict: Literal["faster", "same", "inconclusive"] = "inconclusive"
+    flags: list[str] = field(default_factory=list)
+    ratio: Figure = None
+    interval: list[Figure] | None = None
+    untuned_ms: Figure = None
+    tuned_ms: Figure = None
+    dropped: list[str] = field(default_factory=list)  # Flags of the best that added nothing.
+    untried: int = 0  # Candidates that were due when the time ran out.
+    seconds: float = 0

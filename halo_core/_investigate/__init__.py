@@ -1,1 +1,0 @@
-"""Questions that take many runs: compare, bisect and repro."""

@@ -1,0 +1,1 @@
+"""The searches that commands share: bisection, reduction, paired sampling and bug folders."""
