@@ -103,6 +103,7 @@ def one_round(folder: Path, home: Path, phase: str, delay: float) -> tuple[bool,
         time.sleep(delay)
         victim.kill()
     problems = [f"a stray process: {text}" for text in strays(home)]
+    file.touch()
     finished = [line for line in file.read_text().splitlines(True) if line.endswith("\n")]
     status = start("--resume").wait()
     lines = file.read_text().splitlines(True)

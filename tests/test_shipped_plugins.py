@@ -50,9 +50,14 @@ def test_every_mini_and_smoke_kernel_compiles_or_says_why(device):
     assert_passes_or_says_why("compile", device, *SMALLEST)
 
 
-@pytest.mark.slow
+@pytest.mark.full
 @pytest.mark.parametrize(
-    "device", ["vmvx", "cpu-aarch64", pytest.param("vulkan", marks=pytest.mark.vulkan)]
+    "device",
+    [
+        "vmvx",
+        pytest.param("cpu-aarch64", marks=pytest.mark.releases),
+        pytest.param("vulkan", marks=pytest.mark.vulkan),
+    ],
 )
 def test_every_mini_and_small_kernel_is_right_or_says_why(device):
     assert_passes_or_says_why("check", device, *SMALLEST, "attention.heads")

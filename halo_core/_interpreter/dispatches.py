@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from halo_core._interpreter import rounding
+from halo_core._interpreter import limits, rounding
 from halo_core._interpreter.elements import Array
 from halo_core._interpreter.expected import Expected
 from halo_core._interpreter.frame import Frame
@@ -39,4 +39,4 @@ class Dispatches:
         monitor.restart()
         with np.errstate(all="ignore"):
             Frame(self._instance, values).execute(site)
-            return [rounding.expected(values[each], each.type.element) for each in site.results]
+            return [limits.expected(values[each], each.type.element) for each in site.results]

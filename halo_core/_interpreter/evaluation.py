@@ -1,5 +1,6 @@
 """Calling a function of some modules, from files and arrays to results with limits."""
 
+import copy
 import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -10,6 +11,7 @@ import numpy as np
 
 from halo_core._interpreter import (
     elements,
+    limits,
     rounding,
 )
 from halo_core._interpreter.elements import Array
@@ -35,23 +37,19 @@ def import_(
     pairs = zip(value.shape, wanted, strict=False)
     if len(value.shape) != len(wanted) or any(0 <= b != a for a, b in pairs):
         raise UsageError(f"an input has the shape {list(value.shape)}, not {target_encoding.text}.")
-    return value.reshape(value.shape)  # No longer a `BufferView`.
+    return value.reshape(value.shape)  # No longer a buffer view.
 
 
 @operator("hal.tensor.export")
 def export(frame: Frame, op: Op, *_: Any, source_encoding: Type, name: str = "") -> Tensor:
     value: Tensor = frame.values[op.operands[0]]
-    return BufferView(value, source_encoding.element)
+    return _buffer_view(value, source_encoding.element)
 
 
-class BufferView(Tensor):
-    """A tensor that knows its element type."""
-
-    __slots__ = ("element",)
-
-    def __init__(self, value: Tensor, element: str) -> None:
-        super().__init__(value.data, value.radius, value.samples)
-        self.element, self.ties = element, value.ties
+def _buffer_view(value: Tensor, element: str) -> Tensor:
+    view = copy.copy(value)
+    view.element = element
+    return view
 
 
 def read_parameters(files: Iterable[tuple[str, Path]]) -> Parameters:
@@ -79,7 +77,7 @@ def _argument(array: Array, type: Type) -> Tensor:
     signless = array.view(f"i{array.itemsize}") if array.dtype.kind == "u" else array
     # A function may return its argument as it is, and then nothing else tells its type.
     known = (name for name, element in ELEMENTS.items() if element.numpy == array.dtype.name)
-    return BufferView(Tensor(signless), next(known, array.dtype.name))
+    return _buffer_view(Tensor(signless), next(known, array.dtype.name))
 
 
 def _visit(visit: Visit, module: int, instance: Instance, site: Op, operands: list[Tensor]) -> None:
@@ -120,6 +118,6 @@ def evaluate(
             raise UsageError(f"{function} takes {len(arguments)} input(s), and has {len(inputs)}.")
         results = instance.call(function, [*map(_argument, inputs, arguments)])
         return [
-            rounding.expected(rounding.tightened(value), getattr(value, "element", type.element))
+            limits.expected(value, value.element or type.element, rounding.tightened)
             for value, type in zip(results, types, strict=True)
         ]

@@ -6,13 +6,14 @@ from pathlib import Path
 import numpy as np
 from msgspec import Struct, structs
 
+from halo_core._interpreter.blocks import blocks
 from halo_core._interpreter.elements import Array, is_integer
 
 
 class Expected(Struct, frozen=True, eq=False):
     """What one result should be, and how far an honest device may stray from it."""
 
-    values: Array  # float64, complex128, or the result's own integer type.
+    values: Array  # A wider float, or the result's own integer type.
     limit: Array  # The most by which each element may differ. Infinity leaves one unjudged.
     element: str
     rms: float = 1.0  # The most that the root mean square of error / limit may be.
@@ -40,11 +41,13 @@ def distance(values: Array, right: Array, element: str) -> float:
     """Return the RMS difference as a share of the RMS. For integers, whose size may mean nothing,
     it is at most the share that differ.
     """
-    wide = complex if right.dtype.kind == "c" else float
-    known = np.isfinite(right)
-    ours, theirs = values[known].astype(wide), right[known].astype(wide)
-    if np.array_equal(ours, theirs):
-        return 0.0
+    wide, sums = complex if right.dtype.kind == "c" else float, np.zeros(4)
     with np.errstate(all="ignore"):
-        share = np.nan_to_num(np.linalg.norm(ours - theirs) / np.linalg.norm(theirs), nan=np.inf)
-    return float(min(share, (ours != theirs).mean()) if is_integer(element) else share)
+        for key in blocks(right.shape):
+            known = np.isfinite(right[key])
+            ours, theirs = (np.asarray(a[key])[known].astype(wide) for a in (values, right))
+            squares = (np.linalg.norm(a) ** 2 for a in (ours - theirs, theirs))
+            sums += np.array([*squares, np.count_nonzero(ours != theirs), ours.size])
+        error, size, unequal, count = sums
+        share = np.nan_to_num(np.sqrt(error / size), nan=np.inf) if unequal else 0.0
+    return float(min(share, unequal / max(count, 1)) if is_integer(element) else share)

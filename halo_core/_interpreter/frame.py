@@ -1,11 +1,13 @@
 """Running operations, each by the function that is registered under its name."""
 
+import functools
 import inspect
 import itertools
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+from halo_core._interpreter.blocks import LARGE, Key, gathered
 from halo_core._interpreter.errors import Unsupported
 from halo_core._interpreter.monitor import monitor
 from halo_core._interpreter.tensor import Tensor, unbounded
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
 
 _Handler = TypeVar("_Handler", bound=Callable[..., Any])
 _OPERATORS: dict[str, tuple[Callable[..., Any], set[str]]] = {}
+_ELEMENTWISE = ("arith.", "math.", "complex.")
 _OVERHEAD = 1000  # What an operation costs however small it is, in elements.
 
 # Attributes that allow or steer optimisations, and leave the result as it is.
@@ -65,6 +68,20 @@ def _handler(op: Op) -> tuple[Callable[..., Any], dict[str, Any]]:
     for name in sorted(given.keys() - known):
         raise Unsupported(f"the interpreter does not know the attribute {name} of {op.name}.")
     return handler, given
+
+
+def _is_large(operands: Sequence[Any]) -> bool:
+    return any(isinstance(one, Tensor) and one.data.size > LARGE for one in operands)
+
+
+def _in_blocks(function: Callable[..., Any], op: Op, operands: Sequence[Tensor]) -> list[Tensor]:
+    def compute(key: Key) -> list[Tensor]:
+        monitor.charge(0)
+        outcome = function(*(one[key] if one.shape else one for one in operands))
+        return outcome if isinstance(outcome, list) else [outcome]
+
+    shape = max((one.shape for one in operands), key=len)
+    return gathered(compute, shape, [type.element for type in op.types])
 
 
 def last_uses(region: Region) -> dict[Op, list[Value]]:
@@ -126,7 +143,12 @@ class Frame:
         outer = monitor.operation, monitor.is_in_doubt
         monitor.operation, monitor.is_in_doubt = op.name, False
         try:
-            outcome = handler(self, op, *operands, **attributes)
+            if self.indices is None and op.name.startswith(_ELEMENTWISE) and _is_large(operands):
+                outcome = _in_blocks(
+                    functools.partial(handler, self, op, **attributes), op, operands
+                )
+            else:
+                outcome = handler(self, op, *operands, **attributes)
         except (ValueError, IndexError) as error:
             raise Unsupported(f"the interpreter cannot evaluate {op.name}: {error}.") from None
         results = (outcome if isinstance(outcome, list) else [outcome]) if op.results else []

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from halo_core._interpreter import named, rounding, shapes, sums
+from halo_core._interpreter.blocks import Key, gathered
 from halo_core._interpreter.elements import Array
 from halo_core._interpreter.errors import Undefined, Unsupported
 from halo_core._interpreter.frame import Frame, operator
@@ -143,7 +144,15 @@ class _Loops:
             return starts
         monitor.charge(self._work())
         loops, results = [range(size) for size in self.sizes], []
-        for value, map, start in zip(self._pieces(loops), self.outputs, starts, strict=True):
+
+        def block(key: Key) -> list[Tensor]:
+            cut = [loop[key[dim]] if dim in self.kept else loop for dim, loop in enumerate(loops)]
+            pieces = self._pieces(cut)
+            return [rounding.tightened(one) for one in pieces] if self.reduced else pieces
+
+        shape = [size if dim in self.kept else 1 for dim, size in enumerate(self.sizes)]
+        values = gathered(block, shape, [type.element for type in self.op.types])
+        for value, map, start in zip(values, self.outputs, starts, strict=True):
             plain = all(isinstance(expr, Dim) or expr == 0 for expr in map)
             whole = plain and len(dims_of(*map)) == sum(expr != 0 for expr in map)
             if whole and (result := unview(value, map)).shape == start.shape:
@@ -247,9 +256,7 @@ def structured(
     cast: Any = None,
     kind: Any = None,
 ) -> list[Tensor]:
-    loops = _Loops(frame, op, frame.operands(op))
-    results = loops.results()
-    return [*map(rounding.tightened, results)] if loops.reduced else results
+    return _Loops(frame, op, frame.operands(op)).results()
 
 
 @operator("linalg.index", "iree_linalg_ext.index")
@@ -271,9 +278,13 @@ def softmax(frame: Frame, op: Op, scores: Tensor, _: Tensor, *, dimension: int) 
     if not scores.data.size:
         return scores
     monitor.charge(8 * scores.data.size)
-    powers = exponentials(scores, dimension, op.element)
-    total = sums.total(powers, dimension, op.element)
-    return rounded(applied(np.divide, rounding.quotient, powers, total), op.element, 5)
+
+    def rows(key: Key) -> list[Tensor]:
+        powers = exponentials(scores[key], dimension, op.element)
+        total = sums.total(powers, dimension, op.element)
+        return [rounded(applied(np.divide, rounding.quotient, powers, total), op.element, 5)]
+
+    return gathered(rows, scores.shape, [op.element], whole=dimension)[0]
 
 
 def _tiling(

@@ -16,9 +16,7 @@ import numpy as np
 
 from halo_core._interpreter import elements
 from halo_core._interpreter.elements import Array
-from halo_core._interpreter.expected import Expected, distance
-from halo_core._interpreter.monitor import monitor
-from halo_core._interpreter.tensor import SAMPLES, UNBOUNDED, UNDEFINED, Tensor, sampled, unbounded
+from halo_core._interpreter.tensor import SAMPLES, UNBOUNDED, UNDEFINED, Tensor, sampled
 
 Function = Callable[..., Any]
 # Gives a result's radius from the function, its exact result and its operands.
@@ -27,14 +25,11 @@ Spread = Callable[[Function, Array, Sequence[Tensor]], Any]
 # The error of a device's `exp` or `sin`, as a share of the result.
 APPROXIMATION = 2.0**-17
 # A radius beyond this is taken to have come from UNBOUNDED.
-_VAST = 1e50
+VAST = 1e50
 _SUBNORMAL = 2.0**-126  # A device may flush an f32 or a bf16 below this to zero.
 # A limit is never tightened below this share of the values: so small a margin hides no fault.
 _NEGLIGIBLE = 2.0**-16
-# How many times the samples' largest error, and their root mean square, a device may show.
-_MAX_MARGIN, _RMS_MARGIN = 4.0, 3.0
-# The limit of an f32 or f64 result is at least that of so many roundings.
-_LEAST_ROUNDINGS = 4
+_MAX_MARGIN = 4.0  # How many times the samples' largest error a device may show.
 
 
 class _Noise(threading.local):
@@ -112,11 +107,11 @@ def applied(function: Function, spread: Spread, *operands: Tensor) -> Tensor:
     if not radii:
         return Tensor(data)
     radius = np.asarray(spread(function, data, operands))
-    if not all(each.max(initial=0) < _VAST for each in (radius, *radii)):
+    if not all(each.max(initial=0) < VAST for each in (radius, *radii)):
         inherited = functools.reduce(np.add, radii)
         # Here NaN is zero times infinity, unless an operand is undefined.
         radius = np.where(np.isnan(radius), np.isfinite(data) * UNBOUNDED, radius)
-        radius = np.where(~np.isfinite(data) & (inherited > _VAST), UNBOUNDED, radius)
+        radius = np.where(~np.isfinite(data) & (inherited > VAST), UNBOUNDED, radius)
         radius = np.where(np.isnan(inherited), UNDEFINED, np.minimum(radius, UNBOUNDED))
     return Tensor(data, radius, sampled(function, operands)) if radius.any() else Tensor(data)
 
@@ -136,7 +131,7 @@ def with_jumps(result: Tensor, alternative: Array) -> Tensor:
     A device may do so where no sample happened to, and `tightened` must see what follows from that.
     """
     size = np.nan_to_num(result.reach).ravel()
-    doubtful = np.flatnonzero((size > 0) & (size < _VAST))
+    doubtful = np.flatnonzero((size > 0) & (size < VAST))
     largest = doubtful[np.argsort(size[doubtful])[-4:]] if doubtful.size < 4096 else doubtful[:0]
     samples = [result.sample(number) for number in range(SAMPLES)]
     for number, sample in enumerate(samples):
@@ -178,7 +173,7 @@ def blurred(value: Tensor, element: str, roundings: Any = 1) -> Tensor:
         overflows = np.abs(elements.nearest(np.asarray(size - reach), element)) > largest
         data = np.where(overflows & (size > reach), data * np.inf, data)
         error = np.where(np.isfinite(data), error, 0.0)
-        radius = np.where(np.isfinite(data), radius, np.where(reach < _VAST, 0.0, reach))
+        radius = np.where(np.isfinite(data), radius, np.where(reach < VAST, 0.0, reach))
     if not np.any(radius):
         return Tensor(data)
     first = elements.nearest(value.samples[0], element) if value.samples else closest
@@ -202,7 +197,7 @@ def exponential(value: Tensor, element: str) -> Tensor:
     return rounded(approximated(powers, APPROXIMATION * powers.data + 2.0**-120), element, 2)
 
 
-def _gaps(value: Tensor) -> tuple[Array, list[Array], Array]:
+def gaps_of(value: Tensor) -> tuple[Array, list[Array], Array]:
     """Return where the samples can be measured, their errors there, and the negligible error."""
     usable = np.isfinite(value.data) & (value.reach > 0)
     data = value.data[usable]
@@ -215,7 +210,7 @@ def tightened(value: Tensor) -> Tensor:
     """Shrink a radius to a few times the largest error that the samples show."""
     if value.radius is None or not value.samples:
         return value
-    usable, gaps, negligible = _gaps(value)
+    usable, gaps, negligible = gaps_of(value)
     if not negligible.size:
         return value
     gap, bound = functools.reduce(np.maximum, gaps), value.radius[usable]
@@ -225,55 +220,3 @@ def tightened(value: Tensor) -> Tensor:
     radius = value.radius.copy()
     radius[usable] = np.minimum(bound, np.maximum(seen, negligible))
     return Tensor(value.data, radius, value.samples)
-
-
-def expected(value: Tensor, element: str) -> Expected:
-    """Return a result as plain data."""
-    if monitor.is_lost:
-        value = unbounded(value)
-    reach, values = value.reach, elements.widened(value.data)
-    limit, rms = np.where(reach < _VAST, reach, np.inf), 1.0
-    if elements.is_integer(element):
-        width, stored = elements.bits(element), elements.dtype(element)
-        if element.startswith("u") and width > 1:
-            values, stored = elements.unsigned(values, width), np.dtype(f"u{stored.itemsize}")
-        limit = np.where(limit < 2.0 ** max(width - 1, 0), np.floor(limit), np.inf)
-        values = values.astype(stored)
-    else:
-        rms = _rms_limit(value.wide(), limit)
-        if elements.bits(element) >= 32:
-            # Where every step happens to be exact, an equivalent formula may still round.
-            least = _LEAST_ROUNDINGS * elements.precision(element).roundoff * np.abs(values)
-            limit = np.where(least < np.inf, np.maximum(limit, least), limit)
-    undefined = int(np.isnan(reach).sum())
-    return Expected(
-        np.array(values),
-        limit,
-        element,
-        rms=rms,
-        undefined=undefined,
-        spread=max((distance(s, value.data, element) for s in value.samples), default=0.0),
-        is_sizeable=_is_sizeable(value),
-        out_of_bounds=monitor.out_of_bounds if undefined else "",
-        ties=value.ties,
-    )
-
-
-def _rms_limit(value: Tensor, limit: Array) -> float:
-    if not value.samples:
-        return 1.0
-    usable, gaps, negligible = _gaps(value)
-    bound = limit[usable]
-    if (judged := np.isfinite(bound)).sum() < 64:
-        return 1.0
-    ratios = [(np.maximum(gap, negligible) / bound)[judged] for gap in gaps]
-    return min(1.0, _RMS_MARGIN * max(math.sqrt(np.mean(r * r)) for r in ratios))
-
-
-def _is_sizeable(value: Tensor) -> bool:
-    """Tell whether nearly all of many elements keep their sign and about their size in each run."""
-    if value.data.size < 16 or not value.samples or value.data.dtype.kind != "f":
-        return False
-    ratios = (sample / value.data for sample in value.samples)
-    kept = functools.reduce(np.logical_and, ((r > 1 / 16) & (r < 16) for r in ratios))
-    return bool((kept & (value.reach >= 0)).mean() > 0.9)

@@ -20,7 +20,7 @@ UNDEFINED = np.nan
 class Tensor:
     """A tensor or a scalar. Its arrays have one shape, and are never written to."""
 
-    __slots__ = ("data", "radius", "samples", "ties")
+    __slots__ = ("data", "element", "radius", "samples", "ties")
 
     def __init__(self, data: Any, radius: Any = None, samples: Sequence[Any] = ()) -> None:
         # The exact values. They stay in their stored type until arithmetic needs them wider.
@@ -31,6 +31,7 @@ class Tensor:
         self.samples: tuple[Array, ...] = tuple(map(self._fitted, samples))
         # After an unstable sort: elements with one number here are exact but for their order.
         self.ties: Array | None = None
+        self.element: str | None = None  # Only a buffer view knows its element type.
 
     def _fitted(self, array: Any) -> Array:
         array = np.asarray(array)

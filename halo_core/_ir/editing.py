@@ -1,11 +1,11 @@
 """Making and copying operations. No edit changes an operation that exists."""
 
-from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, MutableMapping, Sequence
 
 import attrs
 
 from halo_core._ir.tree import SEGMENTS, Block, Op, Value
-from halo_core._ir.types import Type
+from halo_core._ir.types import FunctionType, Type
 
 # Returns the operations that take one's place, or None to keep it and look inside it.
 Rewrite = Callable[[Op], Sequence[Op] | None]
@@ -73,3 +73,28 @@ def needed(ops: Sequence[Op], results: Iterable[Value]) -> tuple[list[Op], set[V
             values |= op.uses
             kept.append(op)
     return kept[::-1], values
+
+
+def outlined(name: str, ops: Sequence[Op], wanted: Container[Value]) -> tuple[Op, Op]:
+    """Return a function of some operations that is never inlined, and the call in their place."""
+    defined = dict.fromkeys(value for op in ops for value in op.results)
+    inner = (
+        value for op in ops for each in op.walk() for value in each.operands if value in op.uses
+    )
+    given = [value for value in dict.fromkeys(inner) if value not in defined]
+    results = [value for value in defined if value in wanted]
+    values = {value: Value(value.type) for value in given}
+    arguments = list(values.values())
+    # Without these, IREE's analysis of timepoints gives up on a series of calls.
+    barriers = [make("util.optimization_barrier", [value], value.type) for value in results]
+    end = Op("util.return", [barrier.results[0] for barrier in barriers])
+    body = [clone(op, values) for op in [*ops, *barriers, end]]
+    type = FunctionType(*(tuple(value.type for value in side) for side in (given, results)))
+    properties = {
+        "function_type": str(type),
+        "sym_name": f'"{name}"',
+        "sym_visibility": '"private"',
+    }
+    properties["inlining_policy"] = "#util.inline.never"
+    function = Op("util.func", properties=properties, regions=[[Block(arguments, body)]])
+    return function, Op("util.call", given, results, {"callee": f"@{name}"})

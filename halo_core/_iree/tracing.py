@@ -10,14 +10,19 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import attrs
 import numpy as np
 
 from halo_core._ir import DYNAMIC, IrModule, Op, Type, Value
-from halo_core._ir.editing import make, rewritten, segmented
+from halo_core._ir.editing import make, outlined, rewritten, segmented
+from halo_core._ir.tree import Block
 from halo_core._values.errors import Unavailable
 
-# The plain compile has verified each pass, which is a good part of its time.
-FLAGS = ("--compile-from=flow", "--verify=false")
+# The plain compile has verified each pass, which is a good part of its time. Each trace ends a
+# command buffer, and keeping thousands of those for reuse takes the compiler quadratic time.
+FLAGS = ("--compile-from=flow", "--verify=false", "--iree-hal-indirect-command-buffers=false")
+# So do several passes over a long function, which is cut into parts of so many dispatches.
+_PART = 64
 # A device fills a buffer with at most 32 bits, so each of these is reported as two halves.
 WIDE = ("index", "i64", "f64")
 _NO_BRACKETS = bytes.maketrans(b"[]", b"  ")
@@ -79,7 +84,32 @@ def instrumented(flow: IrModule, module: int) -> IrModule:
         after = _trace(TraceKey(module, number, "results"), with_sizes(site.results, result_sizes))
         return [*before, site, *after]
 
-    return IrModule(rewritten(flow.op, traced), flow.trailer)
+    return IrModule(_in_parts(rewritten(flow.op, traced)), flow.trailer)
+
+
+def _in_parts(module: Op) -> Op:
+    """Return the module with each long function as a series of calls."""
+    parts: list[Op] = []
+
+    def shortened(block: Block) -> Block:
+        sites = [n for n, op in enumerate(block.ops) if op.name == "flow.dispatch"]
+        if len(sites) < 2 * _PART:
+            return block
+        edges = sites[::_PART]
+        ops = list(block.ops[: edges[0]])
+        for start, end in itertools.pairwise(edges):
+            name, own = f"halo_part_{len(parts)}", set(block.ops[start:end])
+            read = {v for b in blocks for op in b.ops if op not in own for v in op.uses}
+            function, call = outlined(name, block.ops[start:end], read)
+            parts.append(function)
+            ops.append(call)
+        return Block(block.arguments, [*ops, *block.ops[edges[-1] :]])
+
+    functions = []
+    for op in module.body.ops:
+        blocks = op.blocks if op.name == "util.func" else []
+        functions.append(attrs.evolve(op, regions=[[*map(shortened, blocks)]]) if blocks else op)
+    return attrs.evolve(module, regions=[[Block(ops=[*functions, *parts])]])
 
 
 def _trace(key: TraceKey, values: Sequence[tuple[Value, Sequence[Value]]]) -> list[Op]:

@@ -1,5 +1,6 @@
 """Holding an array against values and limits. docs/checks.md has the rules."""
 
+import math
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 from msgspec import structs
 
 from halo_core._interpreter import Array, Expected, distance
+from halo_core._interpreter.blocks import Key, blocks
 from halo_core._interpreter.elements import is_integer, precision, widened
 from halo_core._judge.findings import Doubt
 from halo_core._values.results import HARMED
@@ -59,17 +61,23 @@ def emptiness(expected: Expected, is_made_up: IsMadeUp) -> str | None:
         return expected.out_of_bounds
     if expected.undefined and expected.undefined == expected.values.size:
         return "the program defines none of its elements"
-    blank = blankness(expected.values[np.isfinite(expected.limit)], expected.element)
+    blank = blankness(expected.values, expected.element, np.isfinite(expected.limit))
     return f"the made-up inputs leave it all {blank}" if blank and is_made_up() else None
 
 
-def blankness(values: Array, element: str = "") -> str | None:
+def blankness(values: Array, element: str = "", where: Array | None = None) -> str | None:
     """Return "zero" or "NaN" if no element is anything else, or infinite."""
-    sizes = np.abs(values if values.dtype.kind == "c" else values.astype(float))
     least = precision("f32").smallest_normal if element in ("f32", "bf16") else 0
-    if not values.size or np.any((sizes > least) & np.isfinite(sizes)):
-        return None
-    return "zero" if np.isfinite(sizes).all() else "NaN or infinite"
+    found = None
+    for key in blocks(values.shape):
+        block = np.asarray(values[key])
+        block = block if where is None else block[where[key]]
+        sizes = np.abs(block if block.dtype.kind == "c" else block.astype(float))
+        if np.any((sizes > least) & np.isfinite(sizes)):
+            return None
+        if sizes.size and found in (None, "zero"):
+            found = "zero" if np.isfinite(sizes).all() else "NaN or infinite"
+    return found
 
 
 def excess_width(expected: Expected) -> str | None:
@@ -77,8 +85,8 @@ def excess_width(expected: Expected) -> str | None:
     values, judged = expected.values, np.isfinite(expected.limit)
     if 2 * np.count_nonzero(judged) < values.size - expected.undefined:
         return "rounding could give most of its elements any value"
-    is_telling = judged.any() and not blankness(values[judged], expected.element)
-    if is_telling and _measured(harmed(values), expected).answer != "wrong":
+    is_telling = judged.any() and not blankness(values, expected.element, judged)
+    if is_telling and _measured(values, expected, harmed).answer != "wrong":
         return f"rounding could move it by {1 - HARMED:.0%}"
     return None
 
@@ -122,10 +130,12 @@ def last_bits(values: Array, element: str) -> Expected:
     return Expected(wide, np.asarray(4 * roundoff * np.maximum(size, smallest_normal)), element)
 
 
-def _measured(actual: Array, expected: Expected) -> Judgement:
-    """Return "wrong" for a result that is outside its limits, and else "right"."""
+def _measured(
+    actual: Array, expected: Expected, change: Callable[[Array], Array] = np.asarray
+) -> Judgement:
+    """Return "wrong" for a result that is outside its limits after `change`, and else "right"."""
     values, limit = expected.values, expected.limit
-    if not (judged := np.isfinite(limit)).any() and values.size:
+    if not np.isfinite(limit).any() and values.size:
         return Judgement("right", 0.0, 0.0)  # Even its shape may be in doubt.
     if actual.shape != values.shape or _kind(actual) != _kind(values):
         got, wanted = (f"{list(a.shape)} {a.dtype}" for a in (actual, values))
@@ -133,27 +143,53 @@ def _measured(actual: Array, expected: Expected) -> Judgement:
     if not values.size:
         return Judgement("right", 0.0, 0.0)
     if (ties := expected.ties) is not None:
-        actual, values = (_in_order(a.astype(values.dtype), ties) for a in (actual, values))
-        limit = np.zeros(values.shape)
-    with np.errstate(all="ignore"):
-        error = np.where(judged, _errors(actual, values, expected.element), 0.0)
-        ratio = np.where(error == 0, 0.0, error / limit)
-    # Where limits are zero the ratios tie at infinity, and the largest error is the worst.
-    worst = np.argmax(np.where(ratio == ratio.max(), error + judged, -1.0))
-    index = tuple(map(int, np.unravel_index(worst, values.shape)))
-    figures = float(error[index]), float(limit[index])
-    if (over := np.count_nonzero(ratio > 1)) > expected.outliers * values.size:
+        actual, values = (_in_order(a.astype(values.dtype), ties) for a in (change(actual), values))
+        limit, change = np.zeros(values.shape), np.asarray
+    tallies = [
+        _tally(change(actual[key]), values[key], limit[key], key, expected.element)
+        for key in blocks(values.shape)
+    ]
+    (_, error), index, *_ = max(tallies, key=lambda tally: tally.worst)
+    over, count, squares, ratios = np.sum([tally.sums for tally in tallies], axis=0)
+    figures = error, float(limit[index])
+    if over > expected.outliers * values.size:
         sentence = (
-            f"{over} of {values.size} elements are wrong; at {list(index)} got "
+            f"{over:.0f} of {values.size} elements are wrong; at {list(index)} got "
             f"{_shown(actual[index])}, expected {_shown(values[index])} ± {limit[index]:.2g}"
         )
         return Judgement("wrong", *figures, sentence)
-    inexact = judged & (limit > 0) & (ratio <= 1)
-    if inexact.any() and (rms := _rms(ratio[inexact])) > expected.rms:
+    if count and (rms := math.sqrt(ratios / count)) > expected.rms:
         sentence = f"the errors together are {rms / expected.rms:.2g} times what rounding explains"
-        total = _rms(error[inexact])
+        total = math.sqrt(squares / count)
         return Judgement("wrong", total, total * expected.rms / rms, sentence)
     return Judgement("right", *figures)
+
+
+class _Tally(NamedTuple):
+    """The errors in one block."""
+
+    worst: tuple[float, float]  # An element's error as a share of its limit, and by itself.
+    position: tuple[int, ...]
+    # How many are over their limits. Of the others that may round: how many, and the sums of the
+    # squares of their errors, and of those as shares of their limits.
+    sums: tuple[int, int, float, float]
+
+
+def _tally(actual: Array, values: Array, limit: Array, key: Key, element: str) -> _Tally:
+    judged = np.isfinite(limit)
+    with np.errstate(all="ignore"):
+        error = np.where(judged, _errors(actual, np.asarray(values), element), 0.0)
+        ratio = np.where(error == 0, 0.0, error / limit)
+        inexact = judged & (limit > 0) & (ratio <= 1)
+        squares, ratios = (float(np.square(a[inexact]).sum()) for a in (error, ratio))
+    # Where limits are zero the ratios tie at infinity, and the largest error is the worst.
+    worst = np.argmax(np.where(ratio == ratio.max(), error + judged, -1.0))
+    at = np.unravel_index(worst, error.shape)
+    return _Tally(
+        (float(ratio[at]) if judged.any() else -1.0, float(error[at])),
+        tuple(int(part.start + offset) for part, offset in zip(key, at, strict=True)),
+        (int(np.count_nonzero(ratio > 1)), int(np.count_nonzero(inexact)), squares, ratios),
+    )
 
 
 def _in_order(values: Array, ties: Array) -> Array:

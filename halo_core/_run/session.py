@@ -214,9 +214,9 @@ class Session(contextlib.ExitStack):
             raise UsageError(f"{job.label} would be its own reference; name another than {name}.")
         return attrs.evolve(job, reference=name, reference_job=other)
 
-    def only_job(self, command: str, *, runs: bool) -> Job:
+    def only_job(self, command: str, *, runs: bool, toolchain: Toolchain | None = None) -> Job:
         """Return the selected job, for a command that takes one and no more."""
-        job, *others = self.plan(runs=runs)
+        job, *others = self.plan(runs=runs, toolchain=toolchain)
         if others:
             raise UsageError(
                 f"{command} takes one job, and this selects {len(others) + 1}: "

@@ -316,7 +316,7 @@ def test_a_search_runs_on_workers_that_meet_each_toolchain_as_it_comes(command, 
     with Lab(tmp_path / "lab") as lab:
         lab.add("ada", *(f"--iree={name}" for name in names)).ready()
         run = halo(command, "toy.a", cases, *builds.between(3), lab.option, status=None)
-        assert lab.entries("compile")
+        assert lab.entries("compile"), run.err
     found = run.records[-1]
     assert found.get("first", found.get("first_bad")) == "v1", run.err
     assert found["dispatch"] == "main_dispatch_0_elementwise_4_f32"

@@ -196,11 +196,12 @@ def test_an_operation_that_the_interpreter_lacks_is_an_error_and_never_clean():
     ids=["stablehlo", "tosa"],
 )
 @pytest.mark.slow
-def test_other_front_ends_are_judged(body):
+def test_the_dispatches_of_other_front_ends_are_judged(body):
     tail = "return %r : tensor<4x4xf32>"
     write("m.mlir", f"func.func @main(%a: tensor<4x4xf32>) -> tensor<4x4xf32> {{{body}\n{tail}}}")
-    found = halo("locate", "m.mlir", "--input=random").record
-    assert (found["verdict"], found["coverage"]) == ("clean", 1.0)
+    found = halo("locate", "m.mlir", "--input=random", status=3).record
+    assert (found["verdict"], found["coverage"]) == ("unjudged", 1.0)
+    assert "The front end was not judged" in found["message"]
 
 
 @pytest.mark.slow
@@ -216,3 +217,22 @@ def test_a_tool_that_the_compiler_runs_never_sees_the_generic_form():
     assert halo("locate", *MODEL, flag).record["verdict"] == "clean"
     assert "jit_eval" in Path("seen").read_text()
     assert '"hal.executable"' not in Path("seen").read_text()
+
+
+@pytest.mark.slow
+def test_a_long_function_is_traced_in_parts():
+    step = """%m{n} = linalg.matmul ins(%v{n}, %w : !x, tensor<8x8xf32>) outs(%f : !x) -> !x
+    %v{next} = math.{name} %m{n} : !x"""
+    steps = (step.format(n=n, next=n + 1, name="sin" if n == 70 else "tanh") for n in range(140))
+    head = """!x = tensor<?x8xf32>
+    func.func @main(%v0: !x, %w: tensor<8x8xf32>) -> !x {
+    %c0 = arith.constant 0 : index
+    %rows = tensor.dim %v0, %c0 : !x
+    %zero = arith.constant 0.0 : f32
+    %e = tensor.empty(%rows) : !x
+    %f = linalg.fill ins(%zero : f32) outs(%e : !x) -> !x"""
+    write("m.mlir", "\n".join([head, *steps, "return %v140 : !x }"]))
+    job = ("locate", "m.mlir", "--input=3x8xf32=random", "--input=8x8xf32=random")
+    assert "140 of 140 executed" in halo(*job).record["message"]
+    found = halo(*job, miscompiling("math.sin", "math.cos"), status=1).record
+    assert found["dispatches"] == ["main_dispatch_70_matmul_Dx8x8_f32"]

@@ -106,3 +106,11 @@ def test_a_float_that_rounds_up_to_the_smallest_normal_f8_is_lost():
     found = halo("locate", "f8.mlir", "--input=3xf32=0.0077", "-o", "out", status=1).record
     assert "got 0, expected 0.0078125" in found["message"]
     assert script() == 1
+
+
+@pytest.mark.slow
+def test_a_shipped_model_agrees_with_the_interpreter_whole_and_in_each_dispatch():
+    record = halo("check", "sdxl.clip@mini", "--reference=interpreter").record
+    assert record["reference"] == "interpreter" and record["checks"]
+    found = halo("locate", "sdxl.clip@mini").record
+    assert (found["verdict"], found["coverage"]) == ("clean", 1.0)

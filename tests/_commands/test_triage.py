@@ -166,7 +166,7 @@ def test_an_interruption_keeps_what_is_worst_and_the_same_command_goes_on():
     before, run = compiles("v1"), halo(*arguments, status=1)
     assert summary(run) == [("toy.refused", "broke", "v1"), ("toy.slow", "slower", "v1")]
     assert "broken (from the interrupted run)" in run.err
-    assert compiles("v1") - before <= 2  # Those that split the slow job into its dispatches.
+    assert compiles("v1") - before <= 3  # Those that split the slow job into its dispatches.
     assert not list(Path("data/triages").glob(".*"))
 
 
@@ -259,4 +259,4 @@ def test_a_job_whose_only_dispatch_is_of_the_blamed_kind_is_not_timed_by_dispatc
         f"main_dispatch_0_elementwise_{size}_f32" for size in sizes
     }
     assert len({record["group"] for record in run.records}) == 1
-    assert compiles("v1") == 5  # Each job, its list of dispatches, and one dispatch alone.
+    assert compiles("v1") == 7  # Each job, its IR, its dispatches, and one dispatch alone.

@@ -1,5 +1,7 @@
 """With default settings, nothing passes that could not have failed, and nothing right fails."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -180,3 +182,11 @@ def test_the_script_holds_results_against_the_outputs_that_showed_the_fault():
     assert script() == 1
     Path("out/repro.mlir").write_text(Path("out/repro.mlir").read_text().replace("addf", "mulf"))
     assert script() == 0
+
+
+@pytest.mark.slow
+def test_a_seeded_sample_of_planted_faults_is_found_with_no_false_alarm():
+    benchmark = Path(__file__).parents[2] / "benchmarks/judge.py"
+    argv = [sys.executable, benchmark, "--sample=20", "--searches=2", "--seed=1"]
+    done = subprocess.run(argv, capture_output=True, text=True)
+    assert done.returncode == 0 and "check harmed: {'fail': 20}" in done.stdout, done

@@ -23,9 +23,8 @@ def bisect(
     """Return where the one selected job got worse, between a good end and a bad one."""
     good, bad = map(session.named, ends)
     between.check(good, bad)
-    for end in (good, bad):  # A cluster's workers must have both.
-        session.find_toolchain(end)
-    label = session.only_job("bisect", runs=True).label
+    _, newest = map(session.find_toolchain, (good, bad))  # A cluster's workers must have both.
+    label = session.only_job("bisect", runs=True, toolchain=newest).label
     path = data_folder() / "bisects" / f"{fingerprint(label, good, bad)[:32]}.jsonl"
     probes = Probes(session, how, journal := Journal(path, [Comparison, Location]), told)
     names = between.names(good, bad)
