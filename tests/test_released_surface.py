@@ -1,14 +1,17 @@
 """What a release offered keeps working. `samples/surfaces/` has each one's, from `surface.py`."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
 import surface
-from support import SCALED, write
+from support import SCALED, halo, write
 
 import halo_core
 from halo_core import Case, File, Module, seeded_tensor, seeded_weights
+from halo_core._build.compiling import ENTRY_FORMAT
+from halo_core._cache.store import Store
 
 SAMPLES = Path(__file__).parent / "samples"
 RELEASES = [json.loads(path.read_text()) for path in sorted(SAMPLES.glob("surfaces/*.json"))]
@@ -88,3 +91,25 @@ def test_a_released_cache_stays_warm_and_its_series_go_on(cache):
         "generate-cab5daa1f442435b0e7e897ece85e5879ffbb964",
         "tensor-2b07a0c015ea6905879599e6d2ef1ef37ba2b486",
     }
+
+
+def test_a_pack_of_format_1_is_collected():
+    """Its random integers are 0 or 1, and its launches do not echo their inputs."""
+    shutil.unpack_archive(SAMPLES / "format1/pack.tar.xz")
+    record = halo("collect", "pack", "--trust").record
+    assert record["outcome"] == "pass" and record["checks"] and record["metrics"]["latency"]
+
+
+def test_each_commands_records_of_format_1_are_reported():
+    run = halo("report", SAMPLES / "format1/commands.jsonl", "--html=r.html", records=False)
+    assert "warning" not in run.err
+    for words in ("on vmvx: found", "in-run", "(untuned)", "became wrong in bad", "1 job changed"):
+        assert words in run.out
+
+
+def test_a_compiles_key_changes_with_the_format_of_its_entry(cache):
+    halo("compile", "double.mlir")
+    with Store(cache).ensure(next(cache.glob("v1/entries/compile-*")).name, None) as entry:
+        found = sorted(entry.facts), sorted(entry.digests)
+    facts = ["dispatches", "seconds", "size", "transient_memory"]
+    assert (ENTRY_FORMAT, *found) == (2, facts, ["module.vmfb", "statistics.json"])

@@ -46,6 +46,8 @@ MakeArgv = Callable[[Toolchain, str, Sequence[str]], list[str]]
 Work = Callable[[Supervisor, Toolchain, Sequence[str], Path], Mapping[str, Any]]
 
 # What these leave has the compiler's format, and so can be shared with any other halo.
+# Machines with other releases of halo share caches, so this changes with the entries' form.
+ENTRY_FORMAT = 2
 _COMPILERS_OWN = (compiler.compile_in, compiler.invoke_in, phases.generic_in)
 _PRINTING = threading.Lock()
 
@@ -272,6 +274,7 @@ class Compiler:
         argv = command(self._toolchain, recipe.source, flags)
         key = make_key(
             kind,
+            ENTRY_FORMAT,
             self.digest,
             structs.replace(recipe, flags=argv[1:]).content,
             self.target_cpu(cpus.HOST) if any(map(iree_flags.targets_host, flags)) else None,

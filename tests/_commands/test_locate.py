@@ -235,4 +235,4 @@ def test_a_long_function_is_traced_in_parts():
     job = ("locate", "m.mlir", "--input=3x8xf32=random", "--input=8x8xf32=random")
     assert "140 of 140 executed" in halo(*job).record["message"]
     found = halo(*job, miscompiling("math.sin", "math.cos"), status=1).record
-    assert found["dispatches"] == ["main_dispatch_70_matmul_Dx8x8_f32"]
+    assert found["dispatches"] == ["main_dispatch_70_matmul_like_Dx8x8_f32"]

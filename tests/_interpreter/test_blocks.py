@@ -40,7 +40,8 @@ def test_a_packed_radius_is_never_smaller_and_keeps_its_meaning():
 def test_one_wrong_element_of_the_last_block_is_named():
     values = np.random.default_rng(0).normal(size=SHAPE)
     limits = expected(Tensor(values, 1e-4), "f32")
-    assert judge(actual := values.astype("f4"), limits).answer == "right"
+    actual = values.astype("f4")
+    assert judge(actual, limits).answer == "right"
     actual[2099, 1999] += 0.01
     assert "1 of 4202100 elements are wrong; at [2099, 1999]" in judge(actual, limits).sentence
 

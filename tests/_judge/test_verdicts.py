@@ -81,7 +81,7 @@ def test_with_no_reference_the_sides_are_held_against_each_other():
         build_folder(name, iree_compile=f'set -- "$@" "{flag}"', iree_benchmark_module=timer(1))
     job = ("triple.mlir", "--input=4xf32=1", "--reference=none")
     found = halo("bisect", *job, "--good=a", "--via=b", "--bad=c")
-    assert [record["verdict"] for record in found.records[:-1]] == ["broken", "same"]
+    assert [record["head"]["outcome"] for record in found.records[:-1]] == ["fail", "pass"]
     assert (found.records[-1]["symptom"], found.records[-1]["first_bad"]) == ("wrong", "c")
     write("all.jsonl", found.out)
     report = halo("report", "all.jsonl", records=False)
