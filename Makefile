@@ -13,6 +13,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 demo: $(VENV)/.halo
 	$(BIN)/halo bench sdxl.punet_fp8
+	$(BIN)/halo check sdxl.punet_fp8 --device hip --on simulator
 
 QUICK := checks corpus_reports driver released_surface seeded sequential
 

@@ -9,6 +9,7 @@ The exit status is 1 if a fault passes, a right program fails, or under 9 faults
 
 import argparse
 import itertools
+import os
 import random
 import sys
 import tempfile
@@ -198,6 +199,7 @@ def main() -> int:
     trials = [Trial(name, *fault) for name, count in counts.items() for fault in faults[:count]]
     trials += dict.fromkeys([trial._replace(fault="") for trial in trials])
     with tempfile.TemporaryDirectory() as home, ThreadPoolExecutor(2) as threads:
+        os.environ["HALO_DATA_DIR"] = home  # These runs are no part of the user's history.
         Path(home, "plant.py").write_text(PLANT)
         words = dict(
             zip(trials, threads.map(answer, trials, [Path(home)] * len(trials)), strict=True)

@@ -44,6 +44,7 @@ def follow(*pages, only=slice(None)):
     return printed
 
 
+@pytest.mark.slow
 def test_the_worked_tasks():
     printed = follow("tasks.md", only=slice(-1))
     assert re.search(r"dispatch: main_dispatch_0_attention", printed)

@@ -142,11 +142,16 @@ class Compiler:
     """Runs one toolchain's compiler through the cache. The leases keep what it makes."""
 
     def __init__(
-        self, leases: Leases, toolchain: Toolchain, *, keeps_failures: bool = False
+        self,
+        leases: Leases,
+        toolchain: Toolchain,
+        *,
+        keeps_failures: bool = False,
+        simulates: bool = False,
     ) -> None:
         """With `keeps_failures`, a compile that has failed is not tried again."""
         self._leases = leases
-        self._keeps_failures = keeps_failures
+        self._keeps_failures, self._simulates = keeps_failures, simulates
         self._supervisor = leases.cache.supervisor
         self._toolchain = toolchain
         files = toolchains.compiler_files(toolchain)
@@ -251,6 +256,17 @@ class Compiler:
         from halo_core._iree import dispatches
 
         return self.ensure(recipe, dispatches.split_command, compiler.invoke_in)
+
+    def loadable(self, recipe: Recipe, step: str) -> LocalFile:
+        """Return what the job's runner loads: the binary or, for the simulator, the last MLIR."""
+        if not self._simulates:
+            return self.compile(recipe, step).binary
+        from halo_core._iree import kernels
+
+        kernels.refuse_old(self._toolchain)
+        return local_in(
+            self.ensure(recipe, kernels.command, phases.generic_in, step), phases.IR, "module"
+        )
 
     def resources(self, recipe: Recipe) -> Mapping[str, Mapping[str, int]]:
         """Return each AMD kernel's registers, spills and shared memory."""

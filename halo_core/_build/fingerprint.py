@@ -1,4 +1,4 @@
-"""All that goes into a job, found without fetching, generating or compiling any of it."""
+"""A job's fingerprint, computed without fetching, generating or compiling anything."""
 
 import contextlib
 import functools

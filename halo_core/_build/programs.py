@@ -55,7 +55,7 @@ class Workload(Struct, frozen=True, kw_only=True):
 
 
 class Build(Struct, frozen=True):
-    """How far a job got on its way to a program, and what stopped it."""
+    """The state of a job's build: its stage, its modules and program, or its error."""
 
     leases: Leases  # They keep its files.
     stage: str = "fetch"
@@ -120,7 +120,9 @@ def build(job: Job, goal: str, leases: Leases) -> Build:
     goal, done = job.reach(goal), Build(leases)
     try:
         is_known = any(rule.stage == "compile" for rule in job.xfails)
-        compiler = Compiler(leases, job.toolchain, keeps_failures=is_known)
+        compiler = Compiler(
+            leases, job.toolchain, keeps_failures=is_known, simulates=job.place.is_simulated
+        )
         done, misfit = structs.replace(done, compiler=compiler), None
         if original := importing.original(job, leases) if job.importer else None:
             done = structs.replace(done, stage="compile")  # Where a failed import counts.
@@ -291,6 +293,10 @@ def _program(job: Job, built: Build) -> Program:
             "To leave one out, give (ignored) on the command line, or None in a case."
         )
     modules = [module.binary for module in built.modules]
+    if job.place.is_simulated:
+        if has_assertions or function.is_dispatch_benchmark:
+            raise Unavailable("the simulator cannot run a check test or a dumped benchmark.")
+        modules = [compiler.loadable(recipe, "compile to MLIR") for recipe in workload.recipes]
     if has_assertions:
         recorder, driver = _for_assertions(job, built, tests or [name])
         modules = [recorder, *modules, driver]
@@ -336,7 +342,8 @@ def _tensors(built: Build) -> tuple[int, ...]:
 
 def _echo(job: Job, built: Build) -> LocalFile | None:
     program = built.runnable()
-    if program.logs_assertions or job.is_from_first_pack or not (echoed := _tensors(built)):
+    is_unneeded = program.logs_assertions or job.is_from_first_pack or job.place.is_simulated
+    if is_unneeded or not (echoed := _tensors(built)):
         return None
     text = wrappers.echoing(built.modules[-1].interface, program.function or "", echoed)
     return _own_module(text, wrappers.FLAGS, built)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from halo_core._values.hooks import hookimpl
 from halo_core._values.results import Metric, Result
+from halo_core._values.simulations import COUNTS
 
 
 @hookimpl
@@ -19,3 +20,5 @@ def halo_metrics(result: Result) -> Iterator[Metric]:
     ):
         if value is not None:
             yield Metric(name, value, unit)
+    for name, count in result.simulated.items():
+        yield Metric(name, count, COUNTS.get(name, "%"), "lower" if name in COUNTS else "higher")

@@ -33,7 +33,7 @@ class Wanted:
 
 @attrs.frozen
 class RunConfig:
-    """All that holds for a whole run."""
+    """The options, plugins and toolchains that a worker must match."""
 
     run: str
     options: Options
@@ -52,7 +52,7 @@ class RunConfig:
 
 @attrs.frozen
 class Offer:
-    """What a worker that meets the terms can do."""
+    """The devices and cores of an admitted worker."""
 
     places: Mapping[str, Sequence[Place]]  # By `--device`, one for each card.
     cpu: str  # Equal where `host` is the same target.

@@ -113,7 +113,7 @@ class _NotingKills(Supervisor):
 
 
 class Server:
-    """It cannot be made unless this machine meets the terms."""
+    """Serves one run. Its constructor raises unless this machine matches the run's config."""
 
     out: Path
     wanted: Sequence[Wanted]
@@ -202,7 +202,7 @@ class Server:
 
 
 class _Exporter(Leases):
-    """Keeps what came of each compile, in a form for another machine."""
+    """Keeps each compile's entry or failure, to send to another machine."""
 
     worker: str
     built: dict[str, Prebuilt]

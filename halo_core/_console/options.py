@@ -171,7 +171,7 @@ cluster = group(
     ),
     tls,
 )
-on = one("--on", metavar="ssh://HOST", help="Compile and judge here, and run on this host.")
+on = one("--on", metavar="WHERE", help="Run on ssh://HOST, or in the GPU `simulator`.")
 
 limits = group(
     click.option(

@@ -68,10 +68,11 @@ def json_lines(file: str | None) -> Iterator[Callable[[object], None]]:
 
     The file is opened for the first one.
     """
+    path = Path(file or "")
     with contextlib.ExitStack() as stack:
 
         @functools.cache
-        def stream(path: Path) -> TextIO:
+        def stream() -> TextIO:
             if file == "-":
                 return sys.stdout
             try:
@@ -82,7 +83,8 @@ def json_lines(file: str | None) -> Iterator[Callable[[object], None]]:
 
         def write_line(record: object) -> None:
             if file is not None:
-                with writing(Path(file)):
-                    print(to_line(record), end="", file=stream(Path(file)), flush=True)
+                with writing(path):
+                    stream().write(to_line(record))
+                    stream().flush()
 
         yield write_line

@@ -19,8 +19,9 @@ from halo_core._values.errors import UsageError
 from halo_core._values.expectations import TIME_TOLERANCE, Golden
 from halo_core._values.records import UNEXPECTED, JobRecord, MetricRow
 from halo_core._values.results import is_time
+from halo_core._values.simulations import COUNTS
 
-_ALWAYS = ("latency", "dispatches", "binary_size")
+_ALWAYS = ("latency", "dispatches", "binary_size", *COUNTS)
 
 Key = tuple[str, str, str, str]  # Case, variant, device or SKU, and metric.
 
@@ -84,7 +85,7 @@ def _key(golden: Golden) -> Key:
 
 
 def _figures(record: JobRecord, in_file: Sequence[Golden]) -> Iterator[Golden]:
-    """Yield the usual three metrics as goldens, and any other that already has one."""
+    """Yield the usual metrics as goldens, and any other that already has one."""
     gated = {row.metric: row for row in record.gates if row.source != "history"}
     own = {(golden.on, golden.metric) for golden in in_file if golden.variant == record.variant}
     for name, metric in record.metrics.items():
@@ -92,7 +93,7 @@ def _figures(record: JobRecord, in_file: Sequence[Golden]) -> Iterator[Golden]:
         sku = row.on if row and row.on_sku else record.machine.sku
         # A SKU's golden beats a device's, so where there is one, it is the one to change.
         is_finer = sku and ((row and row.on == sku) or (sku, name) in own)
-        on = sku if is_time(metric.unit) or is_finer else record.device
+        on = sku if is_time(metric.unit) or is_finer or name in COUNTS else record.device
         if on and metric.value is not None and (name in _ALWAYS or row or (on, name) in own):
             yield Golden(
                 case=record.case,

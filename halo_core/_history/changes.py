@@ -1,4 +1,4 @@
-"""Where a series changed its level."""
+"""Change points in a series."""
 
 import functools
 import importlib.util

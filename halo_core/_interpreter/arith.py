@@ -29,7 +29,7 @@ def _maximum(a: Array, b: Array) -> Array:
 
 
 # Each operation's function, how error spreads through it, and how it reads its operands' bits.
-_INTEGER: dict[str, tuple[Any, Any, Any]] = {
+INTEGER: dict[str, tuple[Any, Any, Any]] = {
     "addi": (np.add, linear, signed),
     "subi": (np.subtract, linear, signed),
     "muli": (np.multiply, rounding.product, signed),
@@ -52,7 +52,7 @@ _INTEGER: dict[str, tuple[Any, Any, Any]] = {
     "shrsi": (np.right_shift, monotonic, signed),
 }
 # Each operation's function, how error spreads through it, and how many roundings it may make.
-_FLOAT: dict[str, tuple[Any, Any, int]] = {
+FLOAT: dict[str, tuple[Any, Any, int]] = {
     "addf": (np.add, linear, 1),
     "subf": (np.subtract, linear, 1),
     "mulf": (np.multiply, rounding.product, 1),
@@ -80,10 +80,10 @@ def constant(frame: Frame, op: Op, *, value: Any) -> Tensor:
     return frame.module.constant(value, op.element)
 
 
-@operator(*(f"arith.{name}" for name in _INTEGER))
+@operator(*(f"arith.{name}" for name in INTEGER))
 def integer(frame: Frame, op: Op, left: Tensor, right: Tensor) -> Tensor:
     name, width = op.name.partition(".")[2], bits(op.element)
-    function, spread, read = _INTEGER[name]
+    function, spread, read = INTEGER[name]
 
     def compute(a: Array, b: Array) -> Array:
         return wrapped(np.asarray(function(read(a, width), read(b, width))).astype(np.int64), width)
@@ -94,9 +94,9 @@ def integer(frame: Frame, op: Op, left: Tensor, right: Tensor) -> Tensor:
     return undefined_where(right.data == 0, result) if "div" in name or "rem" in name else result
 
 
-@operator(*(f"arith.{name}" for name in _FLOAT))
+@operator(*(f"arith.{name}" for name in FLOAT))
 def floating(frame: Frame, op: Op, *operands: Tensor) -> Tensor:
-    function, spread, roundings = _FLOAT[op.name.partition(".")[2]]
+    function, spread, roundings = FLOAT[op.name.partition(".")[2]]
     result = applied(function, spread, *operands)
     return rounded(result, op.element, roundings) if roundings else result
 
@@ -115,21 +115,27 @@ def compared(function: Any, left: Tensor, right: Tensor) -> Tensor:
     return rounding.with_jumps(Tensor(data, radius, sampled(function, [left, right])), ~data)
 
 
+def float_order(predicate: int, a: Array, b: Array) -> Any:
+    unordered = np.isnan(a) | np.isnan(b)
+    kind = predicate % 7 if predicate < 15 else 7
+    holds = _ORDERS[kind - 1](a, b) if 0 < kind < 7 else predicate in (7, 15)
+    return np.where(unordered, predicate > 7, holds)
+
+
+def integer_order(predicate: int) -> tuple[Any, bool]:
+    """Return a predicate's comparison, and whether it reads its operands as unsigned."""
+    return _SIGNED_ORDERS[predicate - 4 if predicate > 5 else predicate], predicate > 5
+
+
 @operator("arith.cmpf")
 def cmpf(frame: Frame, op: Op, left: Tensor, right: Tensor, *, predicate: int) -> Tensor:
-    def compare(a: Array, b: Array) -> Any:
-        unordered = np.isnan(a) | np.isnan(b)
-        kind = predicate % 7 if predicate < 15 else 7
-        holds = _ORDERS[kind - 1](a, b) if 0 < kind < 7 else predicate in (7, 15)
-        return np.where(unordered, predicate > 7, holds)
-
-    return compared(compare, left, right)
+    return compared(functools.partial(float_order, predicate), left, right)
 
 
 @operator("arith.cmpi")
 def cmpi(frame: Frame, op: Op, left: Tensor, right: Tensor, *, predicate: int) -> Tensor:
-    width, read = bits(op.operand_types[0].element), unsigned if predicate > 5 else signed
-    order = _SIGNED_ORDERS[predicate - 4 if predicate > 5 else predicate]
+    order, is_unsigned = integer_order(predicate)
+    width, read = bits(op.operand_types[0].element), unsigned if is_unsigned else signed
     return compared(lambda a, b: order(read(a, width), read(b, width)), left, right)
 
 
@@ -267,15 +273,16 @@ def _strides(static: Sequence[int], dynamic: Sequence[Tensor], count: int) -> li
     return [math.prod(sizes[len(sizes) - inner :]) for inner in reversed(range(count))]
 
 
+def product_half(op: Op, half: int, a: Array, b: Array) -> Array:
+    """Return the low half, 0, or the high half, 1, of an extended multiplication."""
+    width, read = bits(op.element), unsigned if "mului" in op.name else signed
+    whole = read(a, width).astype(object) * read(b, width).astype(object)
+    return wrapped(np.array(whole >> half * width & 2**64 - 1, np.uint64).view(np.int64), width)
+
+
 @operator("arith.mulsi_extended", "arith.mului_extended")
 def multiply_extended(frame: Frame, op: Op, left: Tensor, right: Tensor) -> list[Tensor]:
-    width, read = bits(op.element), unsigned if "mului" in op.name else signed
-
-    def half(shift: int, a: Array, b: Array) -> Array:
-        whole = read(a, width).astype(object) * read(b, width).astype(object)
-        return wrapped(np.array(whole >> shift & 2**64 - 1, np.uint64).view(np.int64), width)
-
-    return [applied(functools.partial(half, shift), erratic, left, right) for shift in (0, width)]
+    return [applied(functools.partial(product_half, op, n), erratic, left, right) for n in (0, 1)]
 
 
 @operator("ub.poison")

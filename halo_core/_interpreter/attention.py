@@ -14,6 +14,7 @@ from halo_core._interpreter.linalg import (
     BLAS_SPEED,
     PIECE,
     exponentials,
+    lazily,
     loop_sizes,
     points_of,
     unview,
@@ -30,7 +31,7 @@ class _Attention:
     """One operation, evaluated a few rows at a time."""
 
     def __init__(self, frame: Frame, op: Op, maps: Sequence[AffineMap]) -> None:
-        self.frame, self.op, self.maps = frame, op, maps
+        self.frame, self.op, self.maps = frame.inside(op), op, maps
         self.count = len(op.results)
         self.query, self.key, self.output = (dims_of(*maps[n]) for n in (0, 1, -self.count))
         self.keys = sorted(self.key - self.query - self.output)
@@ -43,19 +44,25 @@ class _Attention:
         operands, maps, count = self.frame.operands(self.op), self.maps, self.count
         sizes, own = loop_sizes(maps, operands), self.query & self.output
         rows = max(own - self.key or own, key=sizes.__getitem__)
-        scores = math.prod(sizes[dim] for dim in {*own, *self.keys} - {rows})
-        monitor.charge(scores * sizes[rows] * (12 + 2 * operands[0].shape[-1] / BLAS_SPEED))
-        step, pieces = max(PIECE // max(scores, 1), 1), []
-        for start in range(0, sizes[rows], step):
-            loops = [range(size) for size in sizes]
-            loops[rows] = loops[rows][start : start + step]
-            views = [view(t, map, loops) for t, map in zip(operands, maps, strict=True)]
-            found = finish(self._scores(views[:-count], loops), views[2], *views[-count:])
-            pieces.append(
-                [t.broadcast(v.shape) for t, v in zip(found, views[-count:], strict=True)]
-            )
-        joined = (concatenate(parts, rows) for parts in zip(*pieces, strict=True))
-        return [*map(rounding.tightened, map(unview, joined, maps[-count:]))]
+
+        def compute(whole: list[range]) -> list[Tensor]:
+            scores = math.prod(len(whole[dim]) for dim in {*own, *self.keys} - {rows})
+            work = 12 + 2 * operands[0].shape[-1] / BLAS_SPEED
+            monitor.charge(scores * len(whole[rows]) * work)
+            step, pieces = max(PIECE // max(scores, 1), 1), []
+            for start in range(0, len(whole[rows]), step):
+                loops = [*whole[:rows], whole[rows][start : start + step], *whole[rows + 1 :]]
+                views = [view(t, map, loops) for t, map in zip(operands, maps, strict=True)]
+                found = finish(self._scores(views[:-count], loops), views[2], *views[-count:])
+                pieces.append(
+                    [t.broadcast(v.shape) for t, v in zip(found, views[-count:], strict=True)]
+                )
+            joined = (concatenate(parts, rows) for parts in zip(*pieces, strict=True))
+            return [*map(rounding.tightened, joined)]
+
+        return lazily(compute, self.op, maps[-count:], sizes) or [
+            *map(unview, compute([range(size) for size in sizes]), maps[-count:])
+        ]
 
     def contract(self, left: Tensor, right: Tensor, axes: list[int]) -> Tensor:
         sizes = np.broadcast_shapes(left.shape, right.shape)

@@ -1,5 +1,6 @@
 """Working on a large tensor a block at a time, and holding it in little memory."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -122,3 +123,32 @@ def gathered(
         for store, block in zip(stores, compute(key), strict=True):
             store.put(key, block)
     return [store.tensor() for store in stores]
+
+
+class Lazy(Tensor):
+    """A tensor whose blocks are computed when they are asked for. Any other use computes it all."""
+
+    __slots__ = ("_compute", "_shape", "_whole")
+
+    def __init__(
+        self, compute: Callable[[Key], Tensor], shape: Sequence[int], element: str
+    ) -> None:
+        self._compute, self._shape, self.ties, self.element = compute, tuple(shape), None, None
+        self._whole = functools.cache(lambda: gathered(lambda k: [compute(k)], shape, [element])[0])
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._whole(), name)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._shape
+
+    def block(self, key: Key) -> Tensor:
+        return self._compute(key)
+
+    def reshape(self, shape: Sequence[int]) -> Tensor:
+        return self if tuple(shape) == self._shape else self._whole().reshape(shape)
+
+
+def block_of(value: Tensor, key: Key) -> Tensor:
+    return value.block(key) if isinstance(value, Lazy) else value[key]

@@ -44,6 +44,15 @@ _APPROXIMATE: dict[str, Any] = {
 _RELATIVE = ("exp", "sqrt", "rsqrt")  # The others' error is a share of 1, if that is larger.
 
 
+def _joined(real: Array, imaginary: Array) -> Array:
+    parts = np.stack(np.broadcast_arrays(real, imaginary), axis=-1)
+    return parts.astype(np.float64, copy=False).view(np.complex128)[..., 0]
+
+
+FUNCTIONS = {name: row[0] for name, row in _ALGEBRAIC.items()} | _APPROXIMATE
+FUNCTIONS |= {"create": _joined, "eq": np.equal, "neq": np.not_equal}
+
+
 @operator("complex.constant")
 def constant(frame: Frame, op: Op, *, value: tuple[Elements, Elements]) -> Tensor:
     return Tensor(complex(*(float(constants.array(part)) for part in value)))
@@ -51,10 +60,7 @@ def constant(frame: Frame, op: Op, *, value: tuple[Elements, Elements]) -> Tenso
 
 @operator("complex.create")
 def create(frame: Frame, op: Op, real: Tensor, imaginary: Tensor) -> Tensor:
-    def compute(a: Array, b: Array) -> Array:
-        return np.stack(np.broadcast_arrays(a, b), axis=-1).view(np.complex128)[..., 0]
-
-    return applied(compute, linear, real, imaginary)
+    return applied(_joined, linear, real, imaginary)
 
 
 @operator("complex.eq", "complex.neq")

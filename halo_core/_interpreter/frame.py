@@ -1,15 +1,16 @@
 """Running operations, each by the function that is registered under its name."""
 
 import functools
-import inspect
 import itertools
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from halo_core._interpreter.blocks import LARGE, Key, gathered
 from halo_core._interpreter.errors import Unsupported
 from halo_core._interpreter.monitor import monitor
+from halo_core._interpreter.operators import Operators
 from halo_core._interpreter.tensor import Tensor, unbounded
 from halo_core._ir import Op, Region, Value
 from halo_core._ir.tree import SEGMENTS
@@ -17,17 +18,9 @@ from halo_core._ir.tree import SEGMENTS
 if TYPE_CHECKING:
     from halo_core._interpreter.program import Instance
 
-_Handler = TypeVar("_Handler", bound=Callable[..., Any])
-_OPERATORS: dict[str, tuple[Callable[..., Any], set[str]]] = {}
+_OPERATORS = Operators("the interpreter")
 _ELEMENTWISE = ("arith.", "math.", "complex.")
 _OVERHEAD = 1000  # What an operation costs however small it is, in elements.
-
-# Attributes that allow or steer optimisations, and leave the result as it is.
-_HINTS = {
-    *("fastmath", "overflowFlags", "isExact", "nonNeg", "nofold", "mapping", "branch_weights"),
-    *("lowering_config", "compilation_info", "decomposition_config", "doc", "library_call"),
-    *("inlining_policy", "arg_attrs", "res_attrs", "affinity", "no_inline", SEGMENTS),
-}
 
 
 class Branch(NamedTuple):
@@ -37,41 +30,13 @@ class Branch(NamedTuple):
     arguments: Sequence[Any]
 
 
-def operator(*names: str) -> Callable[[_Handler], _Handler]:
-    """Register the meaning of some operations.
-
-    The function takes the frame, the operation and its operands, which come in lists if the
-    operation has `operandSegmentSizes`. Its keyword-only parameters are the attributes that it
-    knows. It returns the result, or a list of them.
-    """
-
-    def register(handler: _Handler) -> _Handler:
-        parameters = inspect.signature(handler).parameters.values()
-        known = {p.name for p in parameters if p.kind is p.KEYWORD_ONLY}
-        _OPERATORS.update(dict.fromkeys(names, (handler, known)))
-        return handler
-
-    return register
-
-
-def _handler(op: Op) -> tuple[Callable[..., Any], dict[str, Any]]:
-    """Return an operation's function, and the attributes to give it."""
-    if op.name not in _OPERATORS:
-        raise Unsupported(f"the interpreter does not know the operation {op.name}.")
-    handler, known = _OPERATORS[op.name]
-    given = {
-        "global_" if name == "global" else name: value
-        for name, value in op.attributes.items()
-        # An attribute with a dialect's prefix is no part of the operation's definition.
-        if "." not in name and name not in _HINTS
-    }
-    for name in sorted(given.keys() - known):
-        raise Unsupported(f"the interpreter does not know the attribute {name} of {op.name}.")
-    return handler, given
+# Registers the meaning of some operations. The function takes the frame, the operation and its
+# operands, which come in lists if it has `operandSegmentSizes`. It returns the result, or a list.
+operator = _OPERATORS.register
 
 
 def _is_large(operands: Sequence[Any]) -> bool:
-    return any(isinstance(one, Tensor) and one.data.size > LARGE for one in operands)
+    return any(isinstance(one, Tensor) and math.prod(one.shape) > LARGE for one in operands)
 
 
 def _in_blocks(function: Callable[..., Any], op: Op, operands: Sequence[Tensor]) -> list[Tensor]:
@@ -136,7 +101,7 @@ class Frame:
     def execute(self, op: Op) -> Any:
         """Run one operation, and keep its results."""
         monitor.charge(_OVERHEAD)
-        handler, attributes = _handler(op)
+        handler, attributes = _OPERATORS.find(op)
         operands = self.operands(op)
         if SEGMENTS in op.attributes:
             operands = [[self.values[value] for value in group] for group in op.segments]

@@ -1,14 +1,15 @@
 """The `linalg` dialect. A body runs once over arrays that hold every point of the loops."""
 
+import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from halo_core._interpreter import named, rounding, shapes, sums
-from halo_core._interpreter.blocks import Key, gathered
+from halo_core._interpreter.blocks import Key, Lazy, block_of, gathered
 from halo_core._interpreter.elements import Array
 from halo_core._interpreter.errors import Undefined, Unsupported
 from halo_core._interpreter.frame import Frame, operator
@@ -59,6 +60,9 @@ def view(operand: Tensor, map: AffineMap, loops: Sequence[range]) -> Tensor:
     if (low < 0).any() or (high >= operand.shape).any():
         where = f"a tensor of {list(operand.shape)}"
         raise Undefined(f"{monitor.operation} reads out of bounds, in {where}.")
+    if isinstance(operand, Lazy):
+        box = tuple(slice(start, end + 1) for start, end in zip(low, high, strict=True))
+        operand, first = operand.block(box), first - low
 
     def strided(array: Array) -> Array:
         key: Any = (*(slice(n, None) for n in first), ...)
@@ -77,11 +81,34 @@ def unview(value: Tensor, map: AffineMap) -> Tensor:
     return moved.reshape([value.shape[e.position] if isinstance(e, Dim) else 1 for e in map])
 
 
+def lazily(
+    compute: Callable[[list[range]], list[Tensor]],
+    op: Op,
+    maps: Sequence[AffineMap],
+    sizes: Sequence[int],
+) -> list[Tensor] | None:
+    """Return results that run only the loops which a block needs, if the monitor wants that."""
+    axes = [[expr.position for expr in map if isinstance(expr, Dim)] for map in maps]
+    if not monitor.is_lazy or any(len({*a}) != len(m) for a, m in zip(axes, maps, strict=True)):
+        return None
+
+    def block(number: int, key: Key) -> Tensor:
+        loops = [range(size) for size in sizes]
+        for dim, part in zip(axes[number], key, strict=True):
+            loops[dim] = loops[dim][part]
+        return unview(compute(loops)[number], maps[number])
+
+    return [
+        Lazy(functools.partial(block, n), [sizes[dim] for dim in axes[n]], type.element)
+        for n, type in enumerate(op.types)
+    ]
+
+
 class _Loops:
     """One structured operation, with its operands."""
 
     def __init__(self, frame: Frame, op: Op, operands: list[Tensor]) -> None:
-        self.frame, self.op, self.operands = frame, op, operands
+        self.frame, self.op, self.operands = frame.inside(op), op, operands
         self.maps = named.maps_of(op)
         self.count = len(op.results)
         self.outputs = self.maps[-self.count :]
@@ -131,7 +158,7 @@ class _Loops:
     def _work(self) -> float:
         """Return about how many elementwise operations it takes."""
         in_blas = {*self.products, *self.products.values()}
-        return sum(value.data.size for value in self.operands) + sum(
+        return sum(math.prod(value.shape) for value in self.operands) + sum(
             math.prod(self.sizes[dim] for dim in self.dims[inner.results[0]])
             / (BLAS_SPEED if inner in in_blas else 1)
             for inner in self.op.body.ops
@@ -142,13 +169,15 @@ class _Loops:
         starts = self.operands[-self.count :]
         if 0 in self.sizes:
             return starts
+        if lazy := lazily(self._tightened, self.op, self.outputs, self.sizes):
+            return lazy
         monitor.charge(self._work())
         loops, results = [range(size) for size in self.sizes], []
 
         def block(key: Key) -> list[Tensor]:
-            cut = [loop[key[dim]] if dim in self.kept else loop for dim, loop in enumerate(loops)]
-            pieces = self._pieces(cut)
-            return [rounding.tightened(one) for one in pieces] if self.reduced else pieces
+            return self._tightened(
+                [loop[key[dim]] if dim in self.kept else loop for dim, loop in enumerate(loops)]
+            )
 
         shape = [size if dim in self.kept else 1 for dim, size in enumerate(self.sizes)]
         values = gathered(block, shape, [type.element for type in self.op.types])
@@ -163,6 +192,10 @@ class _Loops:
                 )
                 results.append(updated(start, key, value))
         return results
+
+    def _tightened(self, loops: list[range]) -> list[Tensor]:
+        pieces = self._pieces(loops)
+        return [rounding.tightened(one) for one in pieces] if self.reduced else pieces
 
     def _pieces(self, loops: list[range]) -> list[Tensor]:
         """Evaluate the loops, halving them until their arrays are small."""
@@ -275,15 +308,21 @@ def exponentials(scores: Tensor, axis: int | tuple[int, ...], element: str) -> T
 
 @operator("linalg.softmax")
 def softmax(frame: Frame, op: Op, scores: Tensor, _: Tensor, *, dimension: int) -> Tensor:
-    if not scores.data.size:
+    if not (size := math.prod(scores.shape)):
         return scores
-    monitor.charge(8 * scores.data.size)
+    monitor.charge(8 * size)
 
     def rows(key: Key) -> list[Tensor]:
-        powers = exponentials(scores[key], dimension, op.element)
+        powers = exponentials(block_of(scores, key), dimension, op.element)
         total = sums.total(powers, dimension, op.element)
         return [rounded(applied(np.divide, rounding.quotient, powers, total), op.element, 5)]
 
+    def part(key: Key) -> Tensor:
+        whole = (*key[:dimension], slice(0, scores.shape[dimension]), *key[dimension + 1 :])
+        return rows(whole)[0][(*[slice(None)] * dimension, key[dimension])]
+
+    if monitor.is_lazy:
+        return Lazy(part, scores.shape, op.element)
     return gathered(rows, scores.shape, [op.element], whole=dimension)[0]
 
 

@@ -42,6 +42,7 @@ _EXACT: dict[str, Any] = {
     "isinf": (np.isinf, monotonic),
     "isfinite": (np.isfinite, monotonic),
 }
+FUNCTIONS = _RELATIVE | _ABSOLUTE | _STEPS | {name: pair[0] for name, pair in _EXACT.items()}
 
 
 @operator(*(f"math.{name}" for name in (*_RELATIVE, *_ABSOLUTE)))
@@ -67,6 +68,9 @@ def _approximate(name: str, element: str, *operands: Tensor) -> Tensor:
     elif name in ("exp", "exp2"):
         # IREE clamps the argument, so that a result is never below the smallest normal f32.
         error = error + 2.0**-120
+        # One that may overflow, as in a sigmoid, leaves free whatever it divides.
+        largest = elements.precision(element).largest
+        error = np.where(size + value.reach + error > largest, np.inf, error)
     return rounded(rounding.approximated(value, error), element, 2)
 
 
@@ -100,12 +104,13 @@ def ipowi(frame: Frame, op: Op, base: Tensor, exponent: Tensor) -> Tensor:
     return applied(power, rounding.erratic, base, exponent)
 
 
+def counted_bits(op: Op, a: Array) -> Any:
+    digits = elements.widened(a)[..., None] >> np.arange(bits(op.element)) & 1
+    if op.name == "math.ctpop":
+        return digits.sum(-1)
+    return (digits[..., :: -1 if op.name == "math.ctlz" else 1].cumsum(-1) == 0).sum(-1)
+
+
 @operator("math.ctlz", "math.cttz", "math.ctpop")
 def count_bits(frame: Frame, op: Op, value: Tensor) -> Tensor:
-    def count(a: Array) -> Any:
-        digits = elements.widened(a)[..., None] >> np.arange(bits(op.element)) & 1
-        if op.name == "math.ctpop":
-            return digits.sum(-1)
-        return (digits[..., :: -1 if op.name == "math.ctlz" else 1].cumsum(-1) == 0).sum(-1)
-
-    return applied(count, rounding.erratic, value)
+    return applied(lambda a: counted_bits(op, a), rounding.erratic, value)

@@ -17,6 +17,7 @@ class Monitor(threading.local):
         self.operation = ""  # The one that is running.
         # Whether it has taken an offset, a size or a path from a value that rounding could change.
         self.is_in_doubt = False
+        self.is_lazy = False  # Whether only some blocks of the results will be asked for.
         self.is_lost = False  # Whether such a doubt may have reached any later value.
         self.out_of_bounds = ""  # The first such access.
 
@@ -24,7 +25,11 @@ class Monitor(threading.local):
         """Count work that is about to be done, in elementwise operations."""
         self._poll()
         self.work += work
-        if self.work > self._budget:
+        self.expect(0)
+
+    def expect(self, work: float) -> None:
+        """Give up now if so much more work would not fit."""
+        if self.work + work > self._budget:
             raise OverBudget("the program is too large to interpret quickly.")
 
     def note_out_of_bounds(self, verb: str, index: list[int], shape: tuple[int, ...]) -> None:

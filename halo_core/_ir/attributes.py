@@ -36,6 +36,11 @@ class Opaque(NamedTuple):
 
     text: str
 
+    @property
+    def case(self) -> str:
+        """An enumeration's value, however the release prints it: `#gpu<dim x>` or `#gpu.dim<x>`."""
+        return str(re.findall(r"\w+", self.text)[-1])
+
 
 def decode(text: str) -> Any:
     """Return an attribute's value. Lists are tuples, and a unit attribute is True."""
@@ -76,6 +81,8 @@ def _bracketed(text: str) -> Any:
         return affine.parse(inside)
     if name in ("dense", "dense_resource"):
         return Elements(inside, Type.parse(type), name != "dense")
+    if name == "#util.composite":
+        return tuple(map(decode, syntax.split(syntax.split(inside)[1][1:-1])))
     if name == "#complex.number":
         return Elements(inside.partition(" ")[2], Type.parse(type))
     if found := _PARAMETER.match(text):

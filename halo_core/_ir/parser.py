@@ -2,6 +2,7 @@
 
 import collections
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from halo_core._ir import syntax
@@ -12,22 +13,25 @@ from halo_core._values.errors import UsageError
 TRAILER = "\n{-#\n"
 _HEAD = re.compile(r'\s*(?:(%[^=]*) = )?"([\w.$-]+)"\(([^)]*)\)(?:\[([^\]]*)\])?')
 _LABEL = re.compile(r"\s*(\^\w+)(?:\((.*)\))?:(?: *//.*)?$", re.M)
+_HEADING = re.compile(r"//.*")  # Of a dump between passes.
 _END = re.compile(r"\s*\}")
 _SIGNATURE = re.compile(r" : (.*?)(?: (loc\(.*))?$", re.M)
 _NAME = re.compile(r"(%[\w$.-]+)(?::(\d+))?")
 
 
-def read(path: Path) -> IrModule:
+def read(path: Path, emptied: Sequence[str] = ()) -> IrModule:
+    """Return a file's module. The operations named in `emptied` lose their regions, unread."""
     try:
-        return parse(path.read_text("utf-8"))
+        return parse(path.read_text("utf-8"), emptied)
     except (UnicodeError, UsageError) as error:
         raise UsageError(f"{path} is not MLIR in generic form: {error}") from None
 
 
-def parse(text: str) -> IrModule:
+def parse(text: str, emptied: Sequence[str] = ()) -> IrModule:
     """Return the module in a text. Any other operation is given one to stand in."""
     code, mark, resources = text.partition(TRAILER)
-    parser = _Parser(code)
+    parser = _Parser(code, emptied)
+    parser.position = len(heading[0]) if (heading := _HEADING.match(code)) else 0
     try:
         op = parser.op({})
     except (ValueError, KeyError) as error:
@@ -39,8 +43,8 @@ def parse(text: str) -> IrModule:
 
 
 class _Parser:
-    def __init__(self, text: str) -> None:
-        self._text, self.position = text, 0
+    def __init__(self, text: str, emptied: Sequence[str]) -> None:
+        self._text, self._emptied, self.position = text, emptied, 0
         self._scope = collections.ChainMap[str, Value]()
         self._forward: dict[str, Value] = {}  # Used above the block that defines them.
 
@@ -73,7 +77,12 @@ class _Parser:
         if not (head := self._match(_HEAD)):
             raise ValueError("an operation belongs here")
         properties, regions = self._dictionary(" <{"), []
-        if self._take(" ({"):
+        if head[2] in self._emptied and self._take(" ({"):
+            end = (
+                "\n" + " " * (len(line := head[0].rpartition("\n")[2]) - len(line.lstrip())) + "})"
+            )
+            self.position = self._text.index(end, self.position) + len(end)
+        elif self._take(" ({"):
             regions.append(self._region())
             while self._take(", {"):
                 regions.append(self._region())

@@ -50,6 +50,13 @@ class Type(NamedTuple):
         """The type, less a tensor's encoding."""
         return Type.tensor(self.shape, self.element) if self.is_tensor else self
 
+    @property
+    def strides(self) -> tuple[int, ...] | None:
+        """A memref's strides, if its layout names them."""
+        if not (found := re.search(r"strided<\[(.*?)\]", self.text)):
+            return None
+        return tuple(DYNAMIC if one == "?" else int(one) for one in syntax.split(found[1]))
+
     def sizes(self, dynamic: Iterator[Any]) -> tuple[int, ...]:
         """Return the shape, taking each dynamic size from `dynamic`."""
         return filled(self.shape, dynamic)

@@ -19,6 +19,7 @@ FROM_CODEGEN = ("executable-configurations", "executable-targets", "hal", "vm")
 GENERIC = ("--mlir-print-op-generic", "--mlir-print-local-scope")
 BRIEF = ("--mlir-elide-elementsattrs-if-larger=8", "--mlir-elide-resource-strings-if-larger=8")
 LOCATIONS = "--mlir-print-debuginfo"
+_RESOURCES = b"\n{-#\n"
 SOURCES = "sources"
 ONE_EXECUTABLE = "--compile-mode=hal-executable"
 
@@ -43,19 +44,27 @@ def generic_in(
     A tool that the compiler runs, as it does to evaluate constants, would be fed the generic form
     too. So with such a tool the compile prints as usual, and `iree-opt` prints it again.
     """
-    printer = toolchain.tool("iree-compile").with_name("iree-opt")
-    if not (any(map(runs_a_tool, argv)) and printer.exists()):
-        return compiler.invoke_in(supervisor, toolchain, argv, folder)
-    printing = [word for word in argv if word in (*GENERIC, *BRIEF, LOCATIONS)]
-    compiler.invoke(supervisor, [word for word in argv if word not in (*GENERIC, *BRIEF)], folder)
-    usual = (folder / IR).rename(folder / "usual.mlir")
-    compiler.invoke(supervisor, [str(printer), usual.name, *printing, "-o", IR], folder)
-    # It leaves out the resources, which end the file in either form.
-    _, start, resources = usual.read_bytes().partition(b"\n{-#\n")
-    with (folder / IR).open("ab") as generic:
-        generic.write(b"" if BRIEF[0] in argv else start + resources)
-    usual.unlink()
-    return {}
+    printer, usual = toolchain.tool("iree-compile").with_name("iree-opt"), folder / "usual.mlir"
+    has_dumps = any(word.startswith("--mlir-print-ir-") for word in argv)
+    if any(map(runs_a_tool, argv)) and printer.exists() and not has_dumps:
+        printing = [word for word in argv if word in (*GENERIC, *BRIEF, LOCATIONS)]
+        plain = [word for word in argv[:-1] if word not in (*GENERIC, *BRIEF)]
+        facts = compiler.invoke_in(supervisor, toolchain, [*plain, usual.name], folder)
+        compiler.invoke(supervisor, [str(printer), usual.name, *printing, "-o", IR], folder)
+    else:
+        facts = compiler.invoke_in(supervisor, toolchain, argv, folder)
+    # Resources end a file in either form. `iree-opt` leaves them out of this one, and up to 3.11
+    # the compiler prints none, so the source's own stand in.
+    text = b"" if BRIEF[0] in argv else (folder / IR).read_bytes()
+    if b"dense_resource<" in text and _RESOURCES not in text:
+        if printer.exists() and not (usual.exists() and _RESOURCES in usual.read_bytes()):
+            compiler.invoke(supervisor, [str(printer), argv[1], "-o", usual.name], folder)
+        with (folder / IR).open("ab") as generic:
+            generic.writelines(
+                usual.read_bytes().partition(_RESOURCES)[1:] if usual.exists() else ()
+            )
+    usual.unlink(missing_ok=True)
+    return facts
 
 
 def outline(supervisor: Supervisor, toolchain: Toolchain, source: Path) -> str:

@@ -22,6 +22,7 @@ from halo_core._values.errors import (
     nearest,
 )
 from halo_core._values.programs import Program, RawValue
+from halo_core._values.simulations import Hazard, Simulated
 from halo_core._values.tensor_types import TensorType
 from halo_core._values.toolchain import Toolchain
 
@@ -83,6 +84,16 @@ class Ran(Struct, frozen=True):
     results: Sequence[Written]
     inputs: Mapping[int, Path]  # The bytes of those that were echoed, by position.
     peak_memory: int | None = None
+    simulated: Simulated | None = None
+
+    @property
+    def hazards(self) -> Sequence[Hazard]:
+        return self.simulated.hazards if self.simulated else ()
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the call ran to its results. The simulator runs only a sample of a large one."""
+        return not self.simulated or self.simulated.is_whole
 
 
 def argument(value: RawValue) -> str:

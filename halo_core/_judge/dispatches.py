@@ -15,8 +15,7 @@ from halo_core._iree import tracing
 from halo_core._iree.tracing import Buffer
 from halo_core._judge import comparator, made_up
 from halo_core._system.faults import as_halo_error
-from halo_core._values.programs import MadeUp
-from halo_core._values.traces import LOG, OPERANDS, DispatchCall
+from halo_core._values.traces import LOG, OPERANDS, DispatchCall, TraceRequest
 
 
 def _arrays(buffers: Iterator[Buffer], types: Sequence[Type]) -> Iterator[Array]:
@@ -30,9 +29,10 @@ def _arrays(buffers: Iterator[Buffer], types: Sequence[Type]) -> Iterator[Array]
 class DispatchJudge:
     """Takes a run's traces as they come, and logs a verdict on each call of a dispatch."""
 
-    def __init__(self, flow: Sequence[Path], function: str, data: MadeUp, folder: Path) -> None:
-        modules = [*map(_ir.read, flow)]
-        self._modules, self._folder = [*map(Dispatches, modules)], folder
+    def __init__(self, request: TraceRequest) -> None:
+        flow, function, data = request.flow, request.function, request.made_up
+        modules, self._known = [_ir.read(Path(path)) for path in flow], request.known
+        self._modules, self._folder = [*map(Dispatches, modules)], Path(request.folder)
 
         @functools.cache
         def dependents(number: int) -> set[Node]:
@@ -74,7 +74,8 @@ class DispatchJudge:
         found = [
             comparator.judge(*pair, is_made_up) for pair in zip(results, expected, strict=True)
         ]
-        if wrong := [f"output {n}: {j.sentence}" for n, j in enumerate(found) if j.sentence]:
+        wrong = [f"output {n}: {j.sentence}" for n, j in enumerate(found) if j.sentence]
+        if wrong := [self._known[call.dispatch]] if call.dispatch in self._known else wrong:
             if (call.module, call.site) < self._first_fault:
                 self._first_fault = call.module, call.site
                 (self._folder / OPERANDS).write_bytes(pickle.dumps(operands))

@@ -94,7 +94,8 @@ class Catalogue:
         needs = [] if place.problem else unmet(case, place.device)
         spec = options.tuning_spec
         # What is known of the CPU's back end says nothing of VMVX.
-        tags = place.device.tags - ({"cpu"} if is_vmvx(place.device.compile_flags) else set())
+        is_other = xfails and is_vmvx(place.device.compile_flags)
+        tags = place.device.tags - {"cpu"} if is_other else place.device.tags
         for name in variants:
             skip = case.skip or (f"it needs a device {_with(needs)}." if needs else None)
             if name not in available and not place.problem:

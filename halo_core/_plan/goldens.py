@@ -33,7 +33,9 @@ def choose(goldens: Sequence[Golden], place: Place) -> tuple[Golden, ...]:
 def near_misses(goldens: Sequence[Golden], place: Place) -> Iterator[str]:
     """Yield a warning if there are goldens for this chip, and none of them is for this card."""
     device, card = place.device, place.card
-    if card is None or any(golden.on == device.sku for golden in choose(goldens, place)):
+    if card is None or place.is_simulated:
+        return
+    if any(golden.on == device.sku for golden in choose(goldens, place)):
         return
 
     def is_for_this_chip(sku: str) -> bool:

@@ -10,6 +10,7 @@ from halo_core._values import tags
 from halo_core._values.cases import EDITIONS, Case
 from halo_core._values.devices import Device
 from halo_core._values.errors import UsageError
+from halo_core._values.simulations import SIMULATED
 
 
 class CaseSelection(Struct, frozen=True):
@@ -77,10 +78,11 @@ def select(
 
 
 def _rank(case: Case, device: Device) -> tuple[bool, bool, int]:
-    """Put first the smallest edition on a CPU and `full` on a GPU, if they can run there."""
+    """Put first the smallest edition on a CPU or the simulator, and `full` on a card."""
     sizes = ("", *EDITIONS)
     size = sizes.index(case.edition) if case.edition in sizes else len(sizes)
-    return bool(unmet(case, device)), device.is_cpu or case.edition != "full", size
+    is_slow = device.is_cpu or SIMULATED in device.tags
+    return bool(unmet(case, device)), is_slow or case.edition != "full", size
 
 
 def unmet(case: Case, device: Device) -> list[str]:

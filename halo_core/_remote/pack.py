@@ -41,7 +41,7 @@ _PATIENCE = 5  # Seconds. Launches that took no longer get spare ones with no go
 
 
 class Contents(NamedTuple):
-    """What reading a pack's results takes."""
+    """A pack's index: its architecture, devices and programs."""
 
     architecture: str
     devices: dict[str, str]  # What each `--device` came to mean.

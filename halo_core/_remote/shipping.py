@@ -1,4 +1,4 @@
-"""A program as another machine has it: each file under a name that its content decides."""
+"""A program with content-addressed paths, as another machine stores it."""
 
 import re
 from collections.abc import Mapping, Sequence

@@ -9,6 +9,7 @@ from msgspec import Struct, structs
 from halo_core._reports import corpus, figures
 from halo_core._reports.section import Section, sections_of
 from halo_core._values.records import JobRecord, Record, to_dict
+from halo_core._values.simulations import SIMULATED
 
 
 class Digest(Struct, frozen=True):
@@ -78,8 +79,18 @@ def distinct(records: Iterable[Record]) -> list[Record]:
     )
 
 
+def marked(record: Record) -> Record:
+    """Return a record whose device says so if it was simulated: that must not pass for a card."""
+    if not record.runner:
+        return record
+    words = figures.argv(record) if isinstance(record, JobRecord) else record.command
+    return structs.replace(record, device=f"{record.device} ({SIMULATED})", command=words)
+
+
 def digest(records: Sequence[Record], bins: int = corpus.BINS, gaps: Sequence[str] = ()) -> Digest:
-    jobs = saved = [record for record in records if isinstance(record, JobRecord)]
+    saved = [record for record in records if isinstance(record, JobRecord)]
+    records = [*map(marked, records)]
+    jobs = [record for record in records if isinstance(record, JobRecord)]
     skus: dict[str, set[str]] = {}
     for job in jobs:
         if sku := job.machine.sku:

@@ -148,6 +148,7 @@ def argv(record: JobRecord) -> list[str]:
     goal: str = record.goal or record.stage
     verb = {"measure": "bench", "run": "check"}.get(goal, goal)
     job = [record.case, f"--device={record.device}", f"--variant={record.variant}"]
+    job += [f"--on={record.runner}"] if record.runner else []
     return ["halo", verb, *job, *(f"--flag={flag}" for flag in record.flags)]
 
 

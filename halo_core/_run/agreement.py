@@ -1,4 +1,4 @@
-"""Whether a head's results stand beside a base's, for `compare` and all that is built on it."""
+"""Judging a head's results against a base's, for `compare` and the commands built on it."""
 
 from collections.abc import Iterator
 

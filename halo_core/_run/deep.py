@@ -27,6 +27,7 @@ from halo_core._system.process import Finished
 from halo_core._values.errors import Exhausted, Failure, Unavailable
 from halo_core._values.programs import LocalFile, Program
 from halo_core._values.records import CheckRow
+from halo_core._values.simulations import Hazard
 from halo_core._values.traces import LOG, OPERANDS, DispatchCall, Trace, TraceRequest
 
 _MOST_NAMED = 5
@@ -52,8 +53,8 @@ def traced_program(built: Build) -> Program:
     return structs.replace(built.runnable(), modules=tuple(modules))
 
 
-def trace(built: Build, runner: Runner) -> Traced:
-    """Run a job with each dispatch judged. The trace tells if the run failed."""
+def trace(built: Build, runner: Runner, hazards: Sequence[Hazard] = ()) -> Traced:
+    """Run a job with each dispatch judged. One with a hazard is wrong."""
     (compiler, workload), program = built.whole(), traced_program(built)
     flow = [compiler.ir(recipe, "flow") for recipe in workload.recipes]
     folder, start = built.leases.scratch(), time.monotonic()
@@ -67,12 +68,13 @@ def trace(built: Build, runner: Runner) -> Traced:
         inputs=[(str(v.type), str(v.data.path) if v.data else "") for v in program.inputs],
         parameters=[(scope, str(file.path)) for scope, file in program.parameters],
         folder=str(folder),
+        known={hazard.dispatch: hazard.text for hazard in hazards if hazard.dispatch},
     )
     try:
         done = runner.trace_live(program, request)
         # Bindings that cannot load the program, as before IREE 3.2, leave it to the tools.
         if not done or (done.status > 0 and not (folder / LOG).stat().st_size):
-            done = _print(program, flow, runner, folder, built.leases)
+            done = _print(program, request, runner, built.leases)
         runtime.refuse_if_out_of_memory(done.stderr)
         lines = [line for line in done.stderr[-1500:].splitlines() if not _PRINTED.match(line)]
         ending = "\n".join([f"the traced run {done.ending}.", *lines]) if done.status else None
@@ -83,13 +85,11 @@ def trace(built: Build, runner: Runner) -> Traced:
     return Traced(Trace(calls, ending), folder)
 
 
-def _print(
-    program: Program, flow: Sequence[Path], runner: Runner, folder: Path, leases: Leases
-) -> Finished:
+def _print(program: Program, request: TraceRequest, runner: Runner, leases: Leases) -> Finished:
     """Run a program with `iree-run-module`, and then judge all that it printed."""
     leases.log.say("running with tracing")
-    done = runner.trace(program, folder)
-    judge = DispatchJudge(flow, program.function or "", program.made_up, folder)
+    done = runner.trace(program, folder := Path(request.folder))
+    judge = DispatchJudge(request)
     for number, (key, buffers) in enumerate(tracing.printed(folder / "trace.err")):
         leases.cache.supervisor.check()
         leases.log.say(f"judging dispatch {number // 2 + 1}")
@@ -108,7 +108,7 @@ def _compile_traced(compiler: Compiler, recipe: Recipe, number: int, leases: Lea
     flags = [*recipe.flags, *tracing.FLAGS]
     try:
         traced = structs.replace(recipe, source=source.name, files=files, flags=flags)
-        return compiler.compile(traced, "compile with tracing").binary
+        return compiler.loadable(traced, "compile with tracing")
     except Failure as error:
         # It is not the job that failed, so no xfail may expect this.
         raise Unavailable(f"the module does not compile with tracing: {error}") from None
@@ -143,10 +143,10 @@ def compare_results(
     return lines
 
 
-def try_trace(built: Build, runner: Runner) -> Traced:
+def try_trace(built: Build, runner: Runner, hazards: Sequence[Hazard] = ()) -> Traced:
     """Trace a job, or return a trace that says why that cannot be done."""
     try:
-        return trace(built, runner)
+        return trace(built, runner, hazards)
     except Exhausted:
         raise
     except (Failure, Unavailable) as error:

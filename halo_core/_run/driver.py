@@ -16,6 +16,7 @@ from halo_core._run.session import Session
 from halo_core._run.tasks import Task, Unit
 from halo_core._values.errors import HaloError, Stopped
 from halo_core._values.records import UNEXPECTED, JobRecord, Record
+from halo_core._values.simulations import SIMULATOR
 
 if TYPE_CHECKING:
     from halo_core._run.baseline import Baselines
@@ -74,6 +75,7 @@ class Driver:
 
         def finished(done: Unit, record: Record) -> None:
             unit, record.job = waiting[done[-1].label, done[-1].flags]
+            record.runner = SIMULATOR if unit[-1].place.is_simulated else UNSET
             if any(map(is_unpinned, unit)):  # What such a URL holds is known only now.
                 record.job = self.identity(unit, task)
             if task.record is not JobRecord and self._has_ended():

@@ -19,6 +19,7 @@ from halo_core._values.expectations import TIME_TOLERANCE, Golden
 from halo_core._values.jobs import Job
 from halo_core._values.records import GateRow
 from halo_core._values.results import Metric, is_time
+from halo_core._values.simulations import COUNTS
 
 MORE_LAUNCHES = 15
 _FALSE_ALARM = 0.001
@@ -47,7 +48,7 @@ def apply(
     known = [*metrics, *_MEASURED_ONLY]
     for name, golden in goldens.items():
         # A job that is not timed lacks many a metric rightly, so only a near miss is refused.
-        if name not in metrics and (remeasure or is_misspelling(name, known)):
+        if name not in (*metrics, *COUNTS) and (remeasure or is_misspelling(name, known)):
             hint = nearest(name, known)
             raise UsageError(f"{golden.place}: this job has no metric {name}.{hint}")
         if name in metrics and is_time(metrics[name].unit) and sku and golden.on != sku:

@@ -91,6 +91,10 @@ def computed(job: Job, built: Build, registry: Registry) -> list["Array"]:
         raise Unavailable(other.place.problem)
     there = reference_build(other, built)
     ran = runner_for(other.place, built.leases).run(there.runnable(), built.leases.scratch())
+    if not ran.is_whole or ran.hazards:
+        raise Unavailable(
+            str(ran.hazards[0]) if ran.hazards else "it is too large to simulate whole."
+        )
     return outputs.read(ran, there)
 
 

@@ -1,4 +1,4 @@
-"""What a job's ending means, given what was expected of it."""
+"""A job's outcome, from its error, its findings and its xfails."""
 
 from collections.abc import Iterable
 
@@ -9,6 +9,7 @@ from halo_core._values.devices import Device
 from halo_core._values.errors import Failure, HaloError, UsageError
 from halo_core._values.jobs import Job
 from halo_core._values.records import Outcome
+from halo_core._values.simulations import SIMULATOR
 
 
 def outcome(
@@ -44,7 +45,12 @@ def other_ways(job: Job, devices: Iterable[Device]) -> str:
         return ""
     usual = f"{device.driver}-{backends.of(device.driver).usual_chip}"
     target = next(choice for choice in (device.name, usual, same[0]) if choice in same)
-    return (
-        f"\nCompile for one without running it:  halo compile {name} --device {target}"
-        f"\nOr run on this CPU:                  halo bench {name}"
+    ways = {
+        "Check its kernels with no card": f"check {name} --device {device.name} --on {SIMULATOR}",
+        "Compile for one without running it": f"compile {name} --device {target}",
+        "Or run on this CPU": f"bench {name}",
+    }
+    can_simulate = bool(backends.of(device.driver).usual_chip)
+    return "".join(
+        f"\n{way + ':':36} halo {words}" for way, words in [*ways.items()][not can_simulate :]
     )

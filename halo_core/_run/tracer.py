@@ -37,9 +37,7 @@ class Tracer:
     def __init__(self, request: TraceRequest, runtime: Any) -> None:
         self._request, self._runtime, self._folder = request, runtime, Path(request.folder)
         self._device = runtime.get_device(request.device)
-        self._judge = DispatchJudge(
-            [*map(Path, request.flow)], request.function, request.made_up, self._folder
-        )
+        self._judge = DispatchJudge(request)
 
     def _read(self, view: Any) -> Buffer:
         runtime, device, size = self._runtime, self._device, view.byte_length

@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from msgspec import Struct, field, structs
+from msgspec import UNSET, Struct, field, structs
 
 from halo_core._build.programs import Build
 from halo_core._cache.leases import Leases
@@ -13,7 +13,7 @@ from halo_core._iree import diagnostics, runtime
 from halo_core._judge import overwrites, policy
 from halo_core._judge.findings import Findings
 from halo_core._plan.registry import Registry
-from halo_core._run import gates, judging, outcomes, verdict_cache
+from halo_core._run import gates, hazards, judging, outcomes, verdict_cache
 from halo_core._run.runner import NOT_TIMED, Runner, runner_for
 from halo_core._run.timing import Sampler, calibrated
 from halo_core._system.faults import as_halo_error
@@ -63,7 +63,9 @@ class Trial(Struct, frozen=True, eq=False):
         """What is wrong with IREE, if anything. A figure past its golden is no fault."""
         if not isinstance(self.error, Failure) or self.gates:
             return None
-        return diagnostics.fault_of(self.error, self.stage)
+        fault = diagnostics.fault_of(self.error, self.stage)
+        named = (hazard.dispatch for hazard in (self.ran.hazards if self.ran else ()))
+        return diagnostics.in_dispatch(fault, next(filter(None, named), fault.dispatch))
 
     def failed(self, error: Exception) -> "Trial":
         return structs.replace(self, error=as_halo_error(error))
@@ -99,7 +101,7 @@ def check(
         return trial
     for text in job.case.warnings:
         leases.log.warn(text)
-    if goal == "measure" and job.place.is_emulated:
+    if goal == "measure" and job.place.is_emulated and not job.place.is_simulated:
         leases.log.warn(NOT_TIMED)
     try:
         leases.cache.supervisor.check()
@@ -129,7 +131,7 @@ def _run(trial: Trial) -> runtime.Ran:
         trial.runner.check_cpu(compiler, recipe.flags)
     is_timed = reaches(trial.goal, "measure")
     ran = trial.runner.run(trial.build.echoing(), trial.leases.scratch(), measure_memory=is_timed)
-    trial.leases.log.step("run", ran.seconds, argv=shown(ran.argv))
+    trial.leases.log.step("run", ran.seconds, argv=shown(ran.argv) if ran.argv else UNSET)
     return ran
 
 
@@ -138,8 +140,13 @@ def _judged(
 ) -> Trial:
     job, built, leases, ran = trial.job, trial.build, trial.leases, trial.ran
     assert ran
+    if not ran.is_whole:
+        if job.outputs:
+            raise Unavailable("it is too large to simulate whole, so there is no result to save.")
+        ran, sampled = hazards.sampled(built, trial.runner, ran)
+        return with_findings(structs.replace(trial, ran=ran), sampled)
     store = leases.cache.store
-    key = None if keep_results else verdict_cache.key(job, budget, built, ran, store)
+    key = None if keep_results or ran.hazards else verdict_cache.key(job, budget, built, ran, store)
     try:
         if not (found := verdict_cache.recall(store, key) if key else None):
             from halo_core._run import outputs
@@ -148,7 +155,9 @@ def _judged(
             own = results[:-1] if built.runnable().logs_assertions else results
             trial = structs.replace(trial, results=own if keep_results else None)
             outputs.save(results, job.outputs)
-            found = judging.findings(job, built, results, budget, registry, traces=traces)
+            found = judging.findings(
+                job, built, results, budget, registry, traces=traces and not ran.hazards
+            )
             if key:
                 verdict_cache.remember(store, key, found)
         overwritten = [*overwrites.overwritten(built, ran.inputs)]
@@ -169,7 +178,9 @@ def _judged(
                 CheckRow(output=position, name="input", error=1, limit=0, passed=False)
             )
             found.failures.append(text)
-    return with_findings(structs.replace(trial, overwritten=overwritten), found)
+    return with_findings(
+        structs.replace(trial, overwritten=overwritten), hazards.with_hazards(found, ran)
+    )
 
 
 def with_findings(trial: Trial, found: Findings) -> Trial:
@@ -247,5 +258,6 @@ def metrics(trial: Trial, registry: Registry) -> Mapping[str, Metric]:
         latency_ms=median(samples) if samples else None,
         latency_samples_ms=samples,
         call_samples_ms=trial.call_samples,
+        simulated=trial.ran.simulated.counts if trial.ran and trial.ran.simulated else {},
     )
     return registry.metrics(result)

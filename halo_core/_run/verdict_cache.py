@@ -49,7 +49,13 @@ def key(job: Job, budget: float, built: Build, ran: Ran, store: Store) -> str | 
         budget,
         repr(workload.made_up),
     ]
-    program = [workload.fingerprint, binaries, runtime, job.place.device.name]
+    program = [
+        workload.fingerprint,
+        binaries,
+        runtime,
+        job.place.device.name,
+        job.place.is_simulated,
+    ]
     return make_key("digest-of-findings", results, expected, rules, program, core_digest())
 
 

@@ -1,4 +1,4 @@
-"""CompareOptions from pairs of launches, with error control that survives repeated looks.
+"""Verdicts from pairs of launches, with error control that survives repeated looks.
 
 A pair gives the log of head over base. The order within each pair is random, so with no true
 difference those logs are symmetric about zero whatever the machine is doing, which is all that

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import attrs
 
 from halo_core._values.cases import ANY_DEVICE, clean_flags, clean_name, name_set
+from halo_core._values.simulations import SIMULATED
 
 _CHIP = re.compile(r"gfx[0-9a-f]+|sm\d+")
 
@@ -77,6 +78,10 @@ class Place:
     @property
     def is_emulated(self) -> bool:
         return self.card is not None and self.card.is_emulated
+
+    @property
+    def is_simulated(self) -> bool:
+        return SIMULATED in self.device.tags
 
     @property
     def portable_uri(self) -> str:

@@ -127,6 +127,7 @@ class Record(Struct, kw_only=True):
     job: str | None = None
     info: dict[str, Any] = {}
     machine: Machine = field(default_factory=Machine)
+    runner: str | UnsetType = UNSET  # "simulator", where no card ran the job.
     run: str = ""
     labels: list[str] = []
     selection: Selection | UnsetType = UNSET

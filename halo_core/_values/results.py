@@ -78,6 +78,8 @@ class Result:
     latency_samples_ms: tuple[float, ...] = ()
     # For each of the case's `timed_calls`, a sample from each launch.
     call_samples_ms: Mapping[str, tuple[float, ...]] = attrs.field(factory=dict)
+    # The simulator's counts, by the names of their metrics.
+    simulated: Mapping[str, float] = attrs.field(factory=dict)
 
 
 def _floats(values: Iterable[float]) -> tuple[float, ...]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from halo_core._values.programs import MadeUp
 
@@ -21,6 +21,9 @@ class TraceRequest(Struct, frozen=True, kw_only=True):
     inputs: list[tuple[str, str]]  # Each tensor's type and file. One with no file is zeros.
     parameters: list[tuple[str, str]]
     folder: str  # For the log, the results, and the operands of the first call that is wrong.
+    known: dict[str, str] = field(
+        default_factory=dict
+    )  # Why each of some dispatches is wrong, whatever its results.
 
 
 class DispatchCall(Struct, frozen=True):

@@ -24,6 +24,7 @@ SHELL = """
 
 
 @pytest.mark.parametrize("verb", OWN)
+@pytest.mark.slow
 def test_it_runs_on_a_plugins_host_resumes_and_is_reported(verb):
     options, status, shown = OWN[verb]
     words = (verb, *JOB, *options, plugin(code=SHELL), "--on=shell://", "--resume=run.jsonl")

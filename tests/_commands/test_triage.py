@@ -36,6 +36,7 @@ def summary(run):
     return [(record["case"], record["change"], record["first"]) for record in run.records]
 
 
+@pytest.mark.slow
 def test_only_changes_are_reported_each_with_its_first_toolchain_and_one_group_for_a_cause():
     same = {"iree_benchmark_module": timer(1)}
     build("v0", refuses="arith.divf", **same)

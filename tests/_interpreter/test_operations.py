@@ -143,3 +143,13 @@ def test_the_maximum_of_two_zeros_is_the_positive_one():
     signs = np.float32([0, 0, -0.0, -0.0] * 2), np.float32([0, -0.0] * 4)
     found = interpret(elementwise(["f32"] * 2, "f32", body), *signs)
     assert np.signbit(found[:4]).tolist() == [False, False, False, True]
+
+
+def test_an_exponential_that_may_overflow_leaves_its_quotient_free():
+    body = """%s = arith.mulf %x, %y : f16
+    %p = math.exp %s : f16
+    %z = arith.divf %x, %p : f16"""
+    write("m.mlir", elementwise(["f16", "f16"], "f16", body))
+    # The products lie either side of 11.09, where f16 overflows.
+    values = "8xf16=6.5 6.508 6.512 6.516 6.52 6.523 1 2"
+    halo("check", "m.mlir", f"--input={values}", "--input=8xf16=1.702", "--on=simulator")

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import IREE
+from support import DOUBLE, IREE, halo, write
 
 import halo_core
 from halo_core import _ir, testing
@@ -71,3 +71,13 @@ def test_an_affine_expression_has_pythons_value(seed):
     (expr,) = affine.parse(f"(d0, d1) -> ({text})")
     python = text.replace("mod", "%").replace("floordiv", "//")
     assert affine.value_at(expr, point) == eval(python, {"d0": point[0], "d1": point[1]})
+
+
+@pytest.mark.releases
+@pytest.mark.parametrize("release", ["3.0.0", "3.10.0"])
+def test_an_older_release_gives_its_resources_too(release):
+    body = "%c = arith.constant dense_resource<blob> : tensor<4xf32>\n%y = arith.addf %x, %c"
+    blob = f'{{-# dialect_resources: {{builtin: {{blob: "0x04000000{"0000803F" * 4}"}}}} #-}}'
+    write("m.mlir", DOUBLE.replace("%y = arith.addf %x, %x", body) + blob)
+    record = halo("check", "m.mlir", "--input=random", f"--iree={release}", "--deep").record
+    assert record["reference"] == "interpreter" and record["checks"][-1]["name"] == "dispatches"

@@ -25,7 +25,7 @@ candidates = options.group(
 @candidates
 @options.deciding
 @options.job
-@options.cluster
+@options.anywhere
 @options.json_file
 @reporting.comparison_formats
 def bisect_command(**values: Any) -> None:

@@ -34,6 +34,7 @@ def bisect(
         case=whole.case,
         device=whole.device,
         variant=whole.variant,
+        runner=whole.runner,
         time=now(),
         symptom=search.symptom,
         ratio=whole.ratio,

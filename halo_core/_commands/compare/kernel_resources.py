@@ -1,4 +1,4 @@
-"""What two compiles show without running either."""
+"""Each kernel's registers, spills and shared memory, on both sides of a comparison."""
 
 from halo_core._commands.compare.matching import match
 from halo_core._commands.compare.record import KernelChange

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from halo_core._commands.compare.record import Comparison, DispatchChange, KernelChange
 from halo_core._reports import failures, figures
 from halo_core._reports.table import Paint, columns
+from halo_core._values.simulations import COUNTS
 
 BAD_VERDICTS = ("broken", "slower", "error", "unchecked")
 VERDICTS = (*BAD_VERDICTS, "inconclusive", "faster", "same")
@@ -18,7 +19,7 @@ _OUTLIERS = 5
 _BINS = 8
 _BAR = 40
 _SIDES = ("base", "head")
-_STATIC = ("dispatches", "binary_size", "transient_memory")
+_STATIC = ("dispatches", "binary_size", "transient_memory", *COUNTS)
 _RESOURCES = ("vgprs", "sgprs", "vgpr_spills", "sgpr_spills", "shared_memory")
 
 

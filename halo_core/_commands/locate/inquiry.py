@@ -33,6 +33,8 @@ class Inquiry:
 
     def conclude(self, found: Location, write: Callable[[BugFolder], None]) -> Location:
         """Return a location with its verdict and the notes, and a folder that `write` fills."""
+        if self.trial.job.place.is_simulated and self.trial.ran:
+            self.notes.append("The kernels' last MLIR ran in halo's simulator, and not on a card.")
         with BugFolder.drafted(self.folder) as folder:
             write(folder)
             folder.write_issue(self.trial.job, self.message)
@@ -59,7 +61,7 @@ class Inquiry:
             if status == 0:
                 self.notes.append("run.sh passes here: the job's results hide the fault.")
             elif status is None:
-                self.notes.append("run.sh was not tried, since the device is on another machine.")
+                self.notes.append("run.sh was not tried, since this machine lacks the device.")
 
         return self.conclude(found, write)
 

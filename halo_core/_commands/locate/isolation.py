@@ -117,7 +117,10 @@ class Isolator:
 
 
 def _fails_at(trial: Trial, stage: str) -> bool:
-    is_wrong = stage != "check" or bool(trial.findings.evidence)  # Not just an overwritten input.
+    # An overwritten input alone is another fault.
+    is_wrong = stage != "check" or bool(
+        trial.findings.evidence or (trial.ran and trial.ran.hazards)
+    )
     return isinstance(trial.error, Failure) and trial.stage == stage and is_wrong
 
 

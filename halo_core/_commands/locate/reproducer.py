@@ -72,7 +72,7 @@ def _limits(trial: Trial) -> dict[int, Expected]:
     if evidence := trial.findings.evidence:
         return {number: limits() for number, limits in evidence.items()}
     with contextlib.suppress(*interpreting.NO_RESULT):
-        return dict(enumerate(interpreting.interpret(trial.build) if trial.ran else []))
+        return dict(enumerate(interpreting.interpret(trial.build) if trial.results else []))
     return {}
 
 

@@ -25,7 +25,9 @@ _OTHER_INPUTS = (
 def find(inquiry: Inquiry) -> Location:
     trial, notes = inquiry.trial, inquiry.notes
     notes += [str(trial.error)] if trial.error else []
-    traced = deep.try_trace(trial.build, trial.runner)
+    if trial.ran and not trial.ran.is_whole:
+        return _from_sample(inquiry)
+    traced = deep.try_trace(trial.build, trial.runner, trial.ran.hazards if trial.ran else ())
     trace, kind = traced.trace, "wrong" if trial.ran else "crash"
     found = Location(kind=kind, coverage=trace.coverage, left_out=trace.left_out)
     if kind == "crash" and trace.ending and (crash := _crashing(inquiry, found, trace)):
@@ -55,6 +57,24 @@ def find(inquiry: Inquiry) -> Location:
     notes += gaps
     notes += [_OTHER_INPUTS] if trace.left_out or findings.doubts else []
     return structs.replace(found, verdict="unjudged", kind=None, message=inquiry.message)
+
+
+def _from_sample(inquiry: Inquiry) -> Location:
+    """Return what the simulator found in a model that is too large for it to run whole."""
+    findings, ran = inquiry.trial.findings, inquiry.trial.ran
+    assert ran and ran.simulated
+    sample = ran.simulated
+    wrong = [hazard.dispatch for hazard in sample.hazards if hazard.dispatch]
+    coverage = (sample.right + len(wrong)) / max(
+        sample.right + len(wrong) + len(sample.left_out), 1
+    )
+    found = Location(coverage=coverage, left_out=dict(sample.left_out))
+    inquiry.notes.extend(findings.warnings)
+    if wrong:
+        return inquiry.report(
+            structs.replace(found, kind="wrong", phase="codegen", dispatches=wrong)
+        )
+    return structs.replace(found, verdict="unjudged", message=inquiry.message)
 
 
 def _unjudged_front_end(trial: Trial) -> list[str]:

@@ -71,7 +71,9 @@ class Profiles(Section[Profile]):
     by_operation = staticmethod(by_operation)
 
     def headline(self) -> list[str]:
-        words = ("profiled" if r.method else f"not profiled ({r.outcome})" for r in self.records)
+        words = (
+            "profiled" if r.method else f"not profiled ({r.outcome})" for r in self.worst_first
+        )
         return [f"{count} {word}" for word, count in Counter(words).items()]
 
     def context(self) -> dict[str, list[str | None]]:

@@ -30,7 +30,7 @@ _PAGE, _SUMMARY = "triage.html", "triage.md"
 @click.option("--compile-only", is_flag=True, help="Find what broke or was fixed in compiling.")
 @options.folder("folder", "Where to put a folder for each group; default the data folder.")
 @options.job
-@options.cluster
+@options.anywhere
 @options.json_file
 @reporting.file_options("markdown", "html")
 def triage_command(**values: Any) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from halo_core._commands.triage.record import WORDS, Change, Group, Triage
 from halo_core._reports import failures, figures, table
-from halo_core._reports.digest import Digest
+from halo_core._reports.digest import Digest, marked
 from halo_core._reports.markdown import code, details, escaped, heading, pre, table_row
 from halo_core._reports.section import Section
 
@@ -50,7 +50,7 @@ def cells(change: Change) -> list[str]:
     reason = [failures.shorten(line, 200) for line in change.message.splitlines()[:1]]
     if change.first and not change.group:
         reason.append(f"It begins at {change.first}.")
-    return [change.label, amount, change.dispatch or "", steps or " ".join(reason)]
+    return [marked(change).label, amount, change.dispatch or "", steps or " ".join(reason)]
 
 
 def _table(changes: Sequence[Change], *, words: bool = False) -> Iterator[str]:

@@ -31,6 +31,7 @@ from halo_core._system import files, ownership
 from halo_core._values.errors import Exhausted, HaloError, Stopped, UsageError
 from halo_core._values.jobs import Job
 from halo_core._values.records import Fault
+from halo_core._values.simulations import SIMULATOR
 
 # Each symptom with its word, the most harmful first.
 _CHANGES = {
@@ -145,6 +146,7 @@ class TriageSearch:
                 case=job.case.name,
                 device=job.place.device.name,
                 variant=job.variant.name,
+                runner=SIMULATOR if job.place.is_simulated else UNSET,
                 change="undecided",
                 good=good,
                 bad=self._bad,

@@ -1,4 +1,4 @@
-"""A triage from start to end: where it starts, where its files go, and where the next starts."""
+"""Running a triage: its two ends, its output folder, and the mark that the next one starts from."""
 
 import os
 import re
@@ -45,7 +45,8 @@ def triage(
     ended: Callable[[Triage, Path | None], None],
 ) -> None:
     """Triage the selection. Once that has begun, `ended` gets the findings however it ends."""
-    selection = _selection(session.options, deciding.compile_only)
+    on = session.options.on
+    selection = _selection(session.options, deciding.compile_only, *filter(None, [on]))
     journal = Journal(
         data_folder() / "triaged" / f"{selection}.json", [Triaged, Comparison, Location]
     )

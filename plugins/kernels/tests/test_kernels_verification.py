@@ -126,6 +126,7 @@ def test_less_precision_than_the_types_promise_fails(tmp_path):
 
 
 @pytest.mark.parametrize("type", ["f32", "f16", "bf16", "f8"])
+@pytest.mark.slow
 def test_attention_bugs_fail(type, tmp_path):
     kernel, inputs = generate(tmp_path, name := f"attention.4x64x1024x64_{type}_causal_gqa2")
     right, causal = textbook(kernel, inputs), np.tri(64, 1024, 960)
@@ -142,6 +143,7 @@ def test_attention_bugs_fail(type, tmp_path):
     assert [bug for bug, result in bugs.items() if accepts(name, result)] == []
 
 
+@pytest.mark.slow
 def test_a_sampled_reference_catches_a_wrong_remainder_lane_or_band(tmp_path):
     kernel, inputs = generate(tmp_path, name := "matmul.4099x1024x4_f32")
     assert not _sampling.is_whole(kernel)

@@ -16,6 +16,7 @@ def test_conforms():
     testing.conform("llama")
 
 
+@pytest.mark.slow
 def test_a_cpu_runs_the_minis_offline_and_nothing_larger():
     found = halo("check", "llama", "--offline").outcomes
     assert {name: found[name] for name in found if found[name] != "skip"} == {
@@ -45,6 +46,7 @@ SLOW = [pytest.mark.hub, pytest.mark.full]
     "name",
     [*MINI, GENERATE[0], *(pytest.param(f"{name}@small", marks=SLOW) for name in F16)],
 )
+@pytest.mark.slow
 def test_limits_reject_wrong_outputs(name):
     # Queries reach the results through a softmax alone, so a fault in them is the hardest to see.
     testing.reject_wrong_outputs(testing.case(name), "model.layers.1.self_attn.q_proj.weight")

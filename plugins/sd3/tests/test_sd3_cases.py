@@ -11,6 +11,7 @@ def test_conforms():
     testing.conform("sd3")
 
 
+@pytest.mark.slow
 def test_a_cpu_runs_the_minis_offline():
     assert halo("check", "sd3", "--offline").outcomes == dict.fromkeys(MINI, "pass")
 
@@ -36,6 +37,7 @@ def test_minis_compile_for_gpus(device):
         ),
     ],
 )
+@pytest.mark.slow
 def test_limits_reject_wrong_outputs(name, weight):
     testing.reject_wrong_outputs(testing.case(name), weight)
 

@@ -24,12 +24,14 @@ def test_the_bare_prefix_means_the_minis_and_they_pass_offline():
 
 
 @pytest.mark.parametrize("model", MINI_MODELS)
+@pytest.mark.slow
 def test_mini_rejects_wrong_outputs(model):
     testing.reject_wrong_outputs(testing.case(f"sdxl.{model}@mini"))
 
 
 @pytest.mark.parametrize("model", ["punet_fp16", "punet_fp8"])
 @pytest.mark.parametrize("layer", ["attn1.to_k", "attn2.to_q", "ff.net.2"])
+@pytest.mark.slow
 def test_rounding_noise_does_not_hide_the_layers_that_matter_least(model, layer):
     testing.reject_wrong_outputs(testing.case(f"sdxl.{model}@mini"), f"{MIDDLE}.{layer}.weight")
 
