@@ -189,15 +189,28 @@ class Compiler:
 
     def show_printing(self, recipe: Recipe) -> None:
         """Compile past the cache with the flags that print, and pass that on to standard error."""
-        folder, flags = self._leases.scratch(), self.spelled([*recipe.flags, *recipe.printing])
-        for name, local in recipe.files.items():
-            compiler.stage(local.path, folder / name)
-        argv = compiler.printing_command(self._toolchain, recipe.source, flags)
+        folder = self._leases.scratch()
         try:
-            self._supervisor.run(argv, folder, "iree-compile")
+            self.print_in(folder, recipe, self.spelled(recipe.printing))
         finally:
             with _PRINTING, (folder / compiler.PRINTED).open(errors="replace") as printed:
                 shutil.copyfileobj(printed, sys.stderr)
+
+    def print_in(
+        self,
+        folder: Path,
+        recipe: Recipe,
+        flags: Sequence[str],
+        meanwhile: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Compile past the cache with more flags, and leave its log in `compiler.PRINTED`."""
+        for name, local in recipe.files.items():
+            compiler.stage(local.path, folder / name)
+        (folder / compiler.PRINTED).touch()
+        argv = compiler.printing_command(
+            self._toolchain, recipe.source, [*self.spelled(recipe.flags), *flags]
+        )
+        self._supervisor.run(argv, folder, "iree-compile", meanwhile=meanwhile)
 
     def binary(self, recipe: Recipe) -> LocalFile:
         """Compile a module of halo's own, which no record shows."""

@@ -115,7 +115,7 @@ class Build(Struct, frozen=True):
         return _declared(compiler, workload.recipes[-1], self.runnable().function, "output")
 
 
-def build(job: Job, goal: str, leases: Leases) -> Build:
+def build(job: Job, goal: str, leases: Leases, *, compiles: bool = True) -> Build:
     """Take a job as far as `goal` needs, short of running it. What goes wrong is in the result."""
     goal, done = job.reach(goal), Build(leases)
     try:
@@ -136,7 +136,7 @@ def build(job: Job, goal: str, leases: Leases) -> Build:
             # A suite's own harness compiles first, and its lists of failures count on that.
             workload, misfit = _gather(job, "compile", compiler, leases), error
         done = structs.replace(done, workload=structs.replace(workload, original=original))
-        if reaches(goal, "compile"):
+        if compiles and reaches(goal, "compile"):
             done = structs.replace(done, stage="compile")
             done = structs.replace(done, modules=[_compile(compiler, r) for r in workload.recipes])
         if reaches(goal, "run"):

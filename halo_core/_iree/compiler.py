@@ -91,7 +91,14 @@ def command(toolchain: Toolchain, source: str, flags: Sequence[str]) -> list[str
 def printing_command(toolchain: Toolchain, source: str, flags: Sequence[str]) -> list[str]:
     """Return a compile that is run for what it prints. Beside the statistics, that would crash."""
     tool = str(toolchain.tool("iree-compile"))
-    return ["/bin/sh", "-c", f'exec "$@" 2>{PRINTED}', "sh", tool, source, *flags, "-o", os.devnull]
+    logged = ["/bin/sh", "-c", f'exec "$@" 2>{PRINTED}', "sh"]
+    return [*logged, *_finding_tools(flags), tool, source, *flags, "-o", os.devnull]
+
+
+def _finding_tools(argv: Sequence[str]) -> list[str]:
+    """The compiler looks for a tool only under the folders of PATH, even one with a whole path."""
+    has_tools = any(map(iree_flags.runs_a_tool, argv))
+    return ["env", f"PATH={os.environ.get('PATH', os.defpath)}:/"] if has_tools else []
 
 
 def compile_in(
@@ -111,10 +118,9 @@ def compile_in(
 
 def invoke(supervisor: Supervisor, argv: Sequence[str], folder: Path) -> Finished:
     """Run the compiler, and sort its failures from the user's and the machine's."""
-    # The compiler looks for a tool only under the folders of PATH, even one with an absolute path.
-    has_tools = any(map(iree_flags.runs_a_tool, argv))
-    prefix = ["env", f"PATH={os.environ.get('PATH', os.defpath)}:/"] if has_tools else []
-    done = supervisor.run([*prefix, *argv], folder, "iree-compile", reads_stdout=False)
+    done = supervisor.run(
+        [*_finding_tools(argv), *argv], folder, "iree-compile", reads_stdout=False
+    )
     log, has_spec = done.stderr.strip(), any(map(iree_flags.names_spec, argv))
     if not folder.exists():
         raise Unavailable("the cache was deleted during the compile.")

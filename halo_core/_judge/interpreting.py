@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from halo_core import _interpreter, _ir
@@ -42,9 +42,20 @@ def evaluate(
     budget: float = math.inf,
 ) -> list[Expected]:
     """Run the interpreter on a job's IR after a phase."""
-    (compiler, workload), program = built.whole(), built.runnable()
+    compiler, workload = built.whole()
     modules = [compiler.ir(recipe, phase) for recipe in workload.recipes]
     built.leases.log.say(f"interpreting the {phase} phase")
+    return evaluate_files(built, modules, visit, budget)
+
+
+def evaluate_files(
+    built: Build,
+    modules: Sequence[Path],
+    visit: _interpreter.Visit | None = None,
+    budget: float = math.inf,
+) -> list[Expected]:
+    """Run the interpreter on some form of a job's modules, with its inputs and weights."""
+    program = built.runnable()
     inputs = [tensors.read(value) for value in program.inputs]
     weights = [(scope, file.path) for scope, file in program.parameters]
     poll, function = _time_limit(built.leases.cache.supervisor), program.function or ""

@@ -2,7 +2,7 @@
 
 from typing import ClassVar, Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from halo_core._values.records import (
     Figure,
@@ -33,4 +33,5 @@ class Bisection(Record, kw_only=True):
     first_bad: str | None = None
     # Where `locate` finds the fault in the first bad release.
     dispatch: str | None = None
+    pass_: str | None = field(default=None, name="pass")
     folder: str | None = None

@@ -66,4 +66,5 @@ def _explain(record: Bisection, session: Session, probes: Probes, threshold: flo
         session.warn(f"the fault in {step.first_bad} was not located: {located.message}")
     else:
         record.dispatch, record.folder = located.dispatch, located.folder
+        record.pass_ = located.pass_
         record.fault, record.message = located.fault, located.message

@@ -8,14 +8,14 @@ from pathlib import Path
 from msgspec import structs
 
 from halo_core._build.compiling import Recipe
-from halo_core._commands.locate import reproducer
+from halo_core._commands.locate import passes, reproducer
 from halo_core._commands.locate.inquiry import Inquiry
 from halo_core._commands.locate.record import Location
 from halo_core._iree import compiler as iree_compiler
 from halo_core._iree import phases, tracing
 from halo_core._run.trials import Trial
 from halo_core._search.bisection import bisect
-from halo_core._values.errors import Failure
+from halo_core._values.errors import Failure, Hang
 
 
 def find(inquiry: Inquiry) -> Location:
@@ -23,6 +23,8 @@ def find(inquiry: Inquiry) -> Location:
     if trial.build.workload is None:
         return structs.replace(found, phase="import", message=str(trial.error))
     compiler, workload = trial.build.whole()
+    if isinstance(trial.error, Hang) and (hang := _hanging(inquiry)):
+        return hang
     failing = (n for n, r in enumerate(workload.recipes[:-1]) if _fails(compiler.compile, r))
     recipe = workload.recipes[module := next(failing, -1)]
     try:
@@ -41,10 +43,27 @@ def find(inquiry: Inquiry) -> Location:
     alone = isolator.smallest(names.index(name), None, "compile", error) if name in names else None
     inquiry.notes.append(f"{name} does not compile: {alone.error if alone else error}")
     if alone:
+        if not isinstance(error, Hang):
+            found = inquiry.blame(
+                found, passes.failing(alone.build, alone.build.whole()[1].recipes[0])
+            )
         return inquiry.report(found, alone)
     return inquiry.conclude(
         found, lambda folder: reproducer.write_executable(folder, recipe, sources[name], flags)
     )
+
+
+def _hanging(inquiry: Inquiry) -> Location | None:
+    """Find a hang before code generation in one more compile: each takes the whole timeout."""
+    trial = inquiry.trial
+    compiler, workload = trial.build.whole()
+    stuck = (passes.hanging(trial.build, compiler, recipe) for recipe in workload.recipes)
+    culprit, phase = next(filter(None, stuck), (None, None))
+    if phase not in phases.BEFORE_CODEGEN:
+        return None
+    inquiry.notes.append(str(trial.error))
+    found = inquiry.blame(Location(kind="compile", phase=phase), culprit)
+    return inquiry.conclude(found, lambda folder: reproducer.write(folder, trial))
 
 
 def _fails(work: Callable[..., object], *arguments: object) -> bool:
@@ -60,6 +79,8 @@ def _failing_phase(
 ) -> Location:
     compiler, _ = inquiry.trial.build.whole()
     inquiry.notes.append(str(inquiry.trial.error))
+    if not isinstance(inquiry.trial.error, Hang):
+        found = inquiry.blame(found, passes.failing(inquiry.trial.build, recipe))
     _, first = bisect(names, lambda phase: _fails(compiler.ir, recipe, phase, *phases.BRIEF))
     if first < len(names):
         return inquiry.report(structs.replace(found, phase=names[first]))

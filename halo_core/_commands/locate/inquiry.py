@@ -8,6 +8,7 @@ from msgspec import structs
 
 from halo_core._commands.locate import reproducer
 from halo_core._commands.locate.isolation import Isolator
+from halo_core._commands.locate.passes import Culprit
 from halo_core._commands.locate.record import Location
 from halo_core._judge import comparator, interpreting
 from halo_core._plan.registry import Registry
@@ -23,6 +24,15 @@ class Inquiry:
     registry: Registry
     folder: Path
     notes: list[str] = attrs.field(factory=list)  # What was seen, and what was ruled out.
+    files: dict[str, str] = attrs.field(factory=dict)  # For the folder, by name.
+
+    def blame(self, found: Location, culprit: Culprit | None) -> Location:
+        """Return a location with its pass. That leads the notes, and the folder gets its IR."""
+        if not culprit:
+            return found
+        self.notes.insert(0 if culprit.name else len(self.notes), culprit.sentence)
+        self.files.update({"before.mlir": culprit.before, "after.mlir": culprit.after})
+        return structs.replace(found, pass_=culprit.name, pass_run=culprit.run)
 
     @property
     def message(self) -> str:
@@ -37,6 +47,8 @@ class Inquiry:
             self.notes.append("The kernels' last MLIR ran in halo's simulator, and not on a card.")
         with BugFolder.drafted(self.folder) as folder:
             write(folder)
+            for name in filter(self.files.get, self.files):
+                folder.write(name, self.files[name])
             folder.write_issue(self.trial.job, self.message)
         verdict = "found" if found.phase else "unexplained"
         return structs.replace(

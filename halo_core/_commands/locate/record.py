@@ -2,7 +2,7 @@
 
 from typing import ClassVar, Literal
 
-from msgspec import UNSET, UnsetType
+from msgspec import UNSET, UnsetType, field
 
 from halo_core._values.records import (
     Outcome,
@@ -23,6 +23,8 @@ class Location(Record, kw_only=True):
     verdict: Literal["found", "unexplained", "unjudged", "clean"] = "found"
     kind: str | None = None  # Of the fault, and not of the record.
     phase: str | None = None
+    pass_: str | None = field(default=None, name="pass")
+    pass_run: int | None = None
     dispatch: str | None = None
     dispatches: list[str] = []
     reference: str | UnsetType = UNSET

@@ -9,7 +9,12 @@ from halo_core._reports import failures, figures
 from halo_core._reports.section import Section
 from halo_core._reports.table import Paint
 
-_FAULTS = {"wrong": "A wrong result", "compile": "A compile failure", "crash": "A crash"}
+_FAULTS = {
+    "wrong": "A wrong result",
+    "compile": "A compile failure",
+    "crash": "A crash",
+    "hang": "A hang",
+}
 
 
 def finding(record: Location) -> str:
@@ -25,6 +30,8 @@ def finding(record: Location) -> str:
     if record.dispatch:
         others = len(record.dispatches) - 1
         return f"{fault} in {record.dispatch}" + (f", and in {others} more." if others > 0 else ".")
+    if record.pass_:
+        return f"{fault} in the pass {record.pass_}."
     if record.phase:
         return f"{fault} in the phase {record.phase}."
     return f"{fault} that no dispatch or phase explains; {checked}"
@@ -37,6 +44,8 @@ def script(record: Location) -> str:
 def details(found: Location) -> Iterator[str]:
     if found.phase:
         yield f"  kind: {found.kind}, phase: {found.phase}"
+    if found.pass_:
+        yield f"  pass: {found.pass_}" + (f", run {found.pass_run}" if found.pass_run else "")
     yield from (f"  dispatch: {name}" for name in found.dispatches)
     yield from (f"  {line[:300]}" for line in found.message.splitlines()[:12])
     yield from (f"  not judged: {name}: {reason}" for name, reason in found.left_out.items())

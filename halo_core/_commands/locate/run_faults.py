@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import structs
 
+from halo_core._commands.locate import passes
 from halo_core._commands.locate.inquiry import Inquiry
 from halo_core._commands.locate.record import Location
 from halo_core._interpreter import Array
@@ -48,7 +49,10 @@ def find(inquiry: Inquiry) -> Location:
     changes = [] if trace.ending else deep.compare_results(traced, trial.build, results, findings)
     notes += [f"The fault depends on how the program is scheduled: {line}" for line in changes]
     if changes or isinstance(trial.error, Failure):
-        return inquiry.report(structs.replace(found, phase=_wrong_phase(inquiry)))
+        if phase := _wrong_phase(inquiry):
+            expected = interpreting.interpret(trial.build)
+            found = inquiry.blame(found, passes.miscompiling(trial.build, phase, expected))
+        return inquiry.report(structs.replace(found, phase=phase))
     if is_whole := not trace.ending and not trace.left_out:
         findings.settle("wide")
     gaps = [*(doubt.reason for doubt in findings.doubts), *_unjudged_front_end(trial)]

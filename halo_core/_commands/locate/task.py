@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import ClassVar
 
 import attrs
-from msgspec import UNSET
+from msgspec import UNSET, structs
 
+from halo_core._build.programs import build
 from halo_core._cache.leases import Leases
 from halo_core._commands.locate import compile_faults, run_faults
 from halo_core._commands.locate.inquiry import Inquiry
@@ -22,7 +23,7 @@ from halo_core._run.trials import Trial
 from halo_core._system.faults import as_halo_error
 from halo_core._system.folders import data_folder
 from halo_core._values.cases import CHECK
-from halo_core._values.errors import Failure, Unavailable
+from halo_core._values.errors import Failure, Hang, Unavailable
 from halo_core._values.jobs import Job
 from halo_core._values.records import Fault, Record, now
 
@@ -92,7 +93,10 @@ def locate(job: Job, leases: Leases, registry: Registry, folder: Path) -> Locati
     has_device = job.place.device.is_cpu or job.place.card is not None
     goal = "check" if has_device else "compile"
     trial = trials.check(job, goal, leases, registry, keep_results=True, traces=False)
-    if isinstance(trial.error, Failure) and trial.build.workload is None:
+    if isinstance(trial.error, Hang) and trial.build.workload is None:
+        built = build(job, "compile", leases, compiles=False)
+        trial = structs.replace(trial, build=built, stage="compile")
+    elif isinstance(trial.error, Failure) and trial.build.workload is None:
         # Random inputs need the signature, and so a part of the compile.
         trial = trials.check(job, "compile", leases, registry)
     # A reference that cannot be computed still leaves each dispatch to be judged.
@@ -106,6 +110,8 @@ def locate(job: Job, leases: Leases, registry: Registry, folder: Path) -> Locati
         found = find(Inquiry(trial, registry, folder))
     found.dispatch = found.dispatches[0] if found.dispatches else None
     found.reference = trial.findings.reference or UNSET
+    if found.kind and isinstance(trial.error, Hang):
+        found.kind = "hang"
     if found.kind:
         own = trial.fault or Fault(symptom="wrong", signature="")
         found.fault = diagnostics.in_dispatch(own, found.dispatch)

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import ClassVar, Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from halo_core._commands.bisect.record import Boundary
 from halo_core._values.records import FAILED, OK, UNAVAILABLE, Figure, Record
@@ -24,6 +24,7 @@ class Change(Record, kw_only=True):
     bad: str
     first: str | None = None
     dispatch: str | None = None
+    pass_: str | None = field(default=None, name="pass")
     folder: str | None = None
     group: str | None = None
     ratio: Figure = None

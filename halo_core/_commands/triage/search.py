@@ -289,6 +289,7 @@ class TriageSearch:
                 located = self._probes.locate([change.label], faulty, task)[change.label]
                 self._check()
                 change.dispatch, one.evidence = located.dispatch, located.folder
+                change.pass_ = located.pass_
             self._join(one, fault)
 
     def _attribute(self, first: _Lead, findings: Sequence[_Lead], step: Boundary) -> None:

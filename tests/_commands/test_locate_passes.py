@@ -1,0 +1,97 @@
+"""`halo locate` names the pass."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+from support import IREE, build_folder, halo, write
+
+from halo_core._iree import passes
+
+# IREE 3.14 crashes on a loop that carries more values than it returns.
+LOOP = """func.func @main(%x: tensor<4xf32>, %n: i32) -> tensor<4xf32> {
+  %one = arith.constant 1 : i32
+  %t = math.exp %x : tensor<4xf32>
+  %r:2 = scf.while (%i = %one, %a = %t, %b = %x) : (i32, tensor<4xf32>, tensor<4xf32>)
+      -> (i32, tensor<4xf32>) {
+    %sum = arith.addf %a, %b : tensor<4xf32>
+    %more = arith.cmpi slt, %i, %n : i32
+    scf.condition(%more) %i, %sum : i32, tensor<4xf32>
+  } do {
+  ^bb0(%j: i32, %s: tensor<4xf32>):
+    %next = arith.addi %j, %one : i32
+    %square = arith.mulf %s, %s : tensor<4xf32>
+    scf.yield %next, %s, %square : i32, tensor<4xf32>, tensor<4xf32>
+  }
+  return %r#1 : tensor<4xf32>
+}"""
+TWO = """func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+  %y = math.exp %x : tensor<4xf32>
+  %kept = util.optimization_barrier %y : tensor<4xf32>
+  %z = math.sin %kept : tensor<4xf32>
+  return %z : tensor<4xf32>
+}"""
+
+
+def test_a_crash_names_its_pass_and_a_command_that_runs_it_alone():
+    found = halo(
+        "locate", write("m.mlir", LOOP), "--input=4xf32=1", "--input=2", "-oout", status=1
+    ).record
+    assert (found["pass"], found["pass_run"], found["phase"]) == (
+        "iree-stream-refine-usage",
+        1,
+        "stream",
+    )
+    assert found["message"].startswith("It fails in the pass") and passes.REPLAY in found["message"]
+    opt = IREE.tool("iree-compile").with_name("iree-opt")
+    assert subprocess.run(
+        [opt, *passes.REPLAY.split()[1:]], cwd="out", capture_output=True
+    ).returncode
+
+
+@pytest.mark.slow
+def test_an_error_in_a_dispatch_names_its_pass():
+    flag = "--flag=--iree-llvmgpu-enable-small-float-emulation=false"
+    found = halo("locate", "matmul.1x2x4_f8", "--device=gfx1100", flag, status=1).record
+    assert (found["pass"], found["phase"]) == ("iree-convert-to-rocdl", "codegen")
+
+
+def test_a_wrong_result_names_the_pass_that_changed_the_meaning():
+    job = (write("m.mlir", TWO), "--input=random", "--flag=--iree-flow-break-dispatch=@main:0")
+    found = halo("locate", *job, "-oout", status=1).record
+    assert found["pass"] == "iree-flow-insert-debug-target-at-ordinal"
+    assert Path("out/before.mlir").read_text() != Path("out/after.mlir").read_text()
+
+
+@pytest.mark.parametrize("is_stuck", [True, False])
+def test_a_hang_names_its_pass_only_if_the_compile_stays_in_it(is_stuck):
+    before, after = (
+        f"""echo "// -----// IR Dump {when} APass: {{}} ('func.func' operation) //----- //" >&2"""
+        for when in ("Before", "After")
+    )
+    done = f"{before.format('inner')}; echo ir >&2; {after.format('inner')}; echo ir >&2"
+    ending = "sleep 60" if is_stuck else f"for n in $(seq 600); do {done}; sleep 0.1; done"
+    script = f"""case "$*" in *--help*|*--version*) ;; *before-all*)
+        {before.format("outer")}; echo ir >&2; {done}; {ending} ;;
+        *module.mlir*) sleep 60 ;; esac"""
+    build = build_folder(iree_compile=script)
+    job = ("double.mlir", "--input=4xf32=1", build, "--timeout=3" if is_stuck else "--timeout=1")
+    found = halo("locate", *job, status=1).record
+    assert (found["kind"], found["pass"]) == ("hang", "outer" if is_stuck else None)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "Canonicalizer (canonicalize)",
+        "a::b::CanonicalizerPass: canonicalize{top-down=true }",
+        "(anonymous namespace)::Pass (canonicalize)",
+    ],
+)
+def test_each_releases_headings(name):
+    heading = f"// -----// IR Dump After {name} ('util.func' operation: @f) //----- //\n"
+    first, second = passes.dumps(write("log", f"noise\n{heading}one\n\n{heading}two\n"))
+    assert (
+        first == (False, "canonicalize", "'util.func' operation: @f", 1, "one\n")
+        and second.run == 2
+    )
