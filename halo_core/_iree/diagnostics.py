@@ -11,6 +11,8 @@ _DIAGNOSTIC = r"(?:^|: )(?:error|warning|note|remark): "
 # What differs between programs that one fault stops: symbols, types' contents and numbers.
 _PARTICULAR = re.compile(r'@"[^"]*"|[@%][\w$.-]+|[\w$]*dispatch_\d+\w*|<.*>|(?<![A-Za-z])\d+')
 _DISPATCH = re.compile(r"[\w$]+_dispatch_\d+_\w+")
+# The innermost function of a stack dump, past those that handle the signal.
+_FRAME = re.compile(r"#\d+ 0x\w+ (?!llvm::sys::)(?:[\w:<>,*& ]*? )??(\w+(?:::\w+)+)")
 _LONGEST = 400
 _SAME_OPERATION = {"mmt4d": "matmul", "matvec": "matmul", "vecmat": "matmul", "online": "attention"}
 
@@ -42,6 +44,8 @@ def fault_of(error: Failure, stage: str) -> Fault:
     if isinstance(error, ToolFailure):
         first, named = first_error(error.log.splitlines()), _DISPATCH.search(error.log)
         diagnostic = first[1][:_LONGEST] if first else f"{error.tool} {error.ending}."
+        if not first and (frame := _FRAME.search(error.log)):  # It tells one crash from another.
+            diagnostic = f"{error.tool} {error.ending} in {frame[1]}."
     if isinstance(error, Hang):
         found = Fault(symptom="hang", diagnostic=str(error), signature="")
     elif stage in ("fetch", "compile"):  # An importer's log is all in its message.

@@ -77,6 +77,18 @@ def outline(supervisor: Supervisor, toolchain: Toolchain, source: Path) -> str:
     return out.read_text(errors="replace")
 
 
+def reprinted(supervisor: Supervisor, toolchain: Toolchain, source: Path, *form: str) -> str | None:
+    """Return a source as `iree-opt` prints it, with its resources, if that can be done."""
+    printer, out = toolchain.tool("iree-compile").with_name("iree-opt"), source.with_name(IR)
+    if not printer.exists() or supervisor.run([printer, source, *form, "-o", out]).status:
+        return None
+    text = out.read_text()
+    if "dense_resource<" in text and _RESOURCES.decode() not in text and form:
+        usual = reprinted(supervisor, toolchain, source) or ""
+        text += "".join(usual.partition(_RESOURCES.decode())[1:])
+    return text
+
+
 def sources_command(toolchain: Toolchain, source: str, flags: Sequence[str]) -> list[str]:
     """Return the command that writes each executable to a file that compiles by itself."""
     dump = f"--iree-hal-dump-executable-sources-to={SOURCES}"

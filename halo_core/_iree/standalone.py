@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import attrs
 
-from halo_core._ir import DYNAMIC, IrModule, Op, Value
+from halo_core._ir import DYNAMIC, IrModule, Op, Value, syntax
 from halo_core._ir.editing import clone, make, needed, segmented
 from halo_core._ir.printer import Printer
 from halo_core._iree import tracing
@@ -26,24 +26,36 @@ class Standalone:
     arguments: Mapping[Value, int]  # Each with its position among the site's operands, or -1.
     ops: Sequence[Op]
     results: Sequence[Value]
-    executables: Sequence[Op] = ()
+    symbols: Sequence[Op] = ()  # What stands beside it: executables, globals and functions.
+    trailer: str = ""  # The resources of the file that it was cut from.
 
     def __str__(self) -> str:
         printer = Printer()
-        before = "".join(piece for op in self.executables for piece in Printer().op(op, ""))
+        before = "".join(piece for op in self.symbols for piece in Printer().op(op, ""))
         arguments = printer.typed([*self.arguments])
         body = _DEFAULTS.sub(
             "", "".join(piece for op in self.ops for piece in printer.op(op, "  "))
         )
         types = ", ".join(str(value.type) for value in self.results)
-        end = f"  return {printer.listed(self.results)} : {types}"
-        return f"{before}func.func @main({arguments}) -> ({types}) {{\n{body}{end}\n}}\n"
+        end = f"  return {printer.listed(self.results)} : {types}" if types else "  return"
+        text = f"{before}func.func @main({arguments}) -> ({types}) {{\n{body}{end}\n}}\n"
+        return text + self.trailer if "dense_resource<" in text else text
+
+    def with_needed_symbols(self) -> "Standalone":
+        """Return the function without the symbols that it does not reach."""
+        unseen, pending = {op.symbol: op for op in self.symbols if op.symbol}, list(self.ops)
+        while pending:
+            for op in pending.pop().walk():
+                texts = (text for text in op.properties.values() if text.startswith(("@", "[@")))
+                names = re.findall(rf"@({syntax.STRING}|[\w$.-]+)", " ".join(texts))
+                pending += filter(None, (unseen.pop(syntax.unquoted(n), None) for n in names))
+        return attrs.evolve(self, symbols=[op for op in self.symbols if op.symbol not in unseen])
 
     def pruned(self) -> "Standalone":
         """Return the function without the operations and arguments that no result needs."""
         ops, read = needed(self.ops, self.results)
         arguments = {value: place for value, place in self.arguments.items() if value in read}
-        return attrs.evolve(self, arguments=arguments, ops=ops)
+        return attrs.evolve(self, arguments=arguments, ops=ops).with_needed_symbols()
 
 
 def with_executable(flow: IrModule, site: Op, scalars: Scalars) -> Standalone:

@@ -71,6 +71,8 @@ class Session(contextlib.ExitStack):
         # planning. A pack's results name their run, so that collecting twice counts once.
         self.host: RemoteHost | None = None
         self.run_name: str | None = None
+        # Toolchains that a command knows by names of its own, each built when it is first wanted.
+        self.builds: dict[str, Callable[[], Toolchain]] = {}
 
     def fingerprints(self) -> Fingerprints:
         """Return what names jobs by all that decides their records, as resuming needs."""
@@ -101,6 +103,8 @@ class Session(contextlib.ExitStack):
         """Return the toolchain of a release or a folder, which lasts as long as the session."""
         if choice is None:
             found = toolchains.installed()
+        elif choice in self.builds:
+            found = self.builds[choice]()
         else:
             from halo_core._iree import releases
 

@@ -4,6 +4,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from planting import script
 from support import IREE, build_folder, halo, write
 
 from halo_core._iree import passes
@@ -43,6 +44,7 @@ def test_a_crash_names_its_pass_and_a_command_that_runs_it_alone():
         "stream",
     )
     assert found["message"].startswith("It fails in the pass") and passes.REPLAY in found["message"]
+    assert "in mlir::iree_compiler::IREE::Stream::" in found["fault"]["diagnostic"]
     opt = IREE.tool("iree-compile").with_name("iree-opt")
     assert subprocess.run(
         [opt, *passes.REPLAY.split()[1:]], cwd="out", capture_output=True
@@ -95,3 +97,19 @@ def test_each_releases_headings(name):
         first == (False, "canonicalize", "'util.func' operation: @f", 1, "one\n")
         and second.run == 2
     )
+
+
+def test_a_failure_before_code_generation_is_cut_down_in_its_own_dialect():
+    names = ["tanh", "exp", "sin"] * 8
+    lines = [f"%v{n + 1} = torch.aten.{name} %v{n} : !t -> !t" for n, name in enumerate(names)]
+    lines[13] = '%v14 = torch.operator "torch.aten.unheard_of"(%v13) : (!t) -> !t'
+    head = "!t = !torch.vtensor<[4],f32>\nfunc.func @forward(%v0: !t) -> !t {"
+    write("m.mlir", "\n".join([head, *lines, "return %v24 : !t }"]))
+    found = halo("locate", "m.mlir", "--input=4xf32=1", "-oout", status=1).record
+    text = Path("out/repro.mlir").read_text()
+    assert (
+        found["pass"]
+        and text.count("torch.aten") == 1
+        and 'torch.operator "torch.aten.unheard' in text
+    )
+    assert script() != 0

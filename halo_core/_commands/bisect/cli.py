@@ -1,3 +1,5 @@
+import functools
+from pathlib import Path
 from typing import Any
 
 import click
@@ -23,6 +25,12 @@ candidates = options.group(
 @options.one("--good", required=True, metavar="VERSION_OR_PATH", help="Where the case is fine.")
 @options.one("--bad", required=True, metavar="VERSION_OR_PATH", help="Where it is not.")
 @candidates
+@click.option(
+    "--repo", type=click.Path(path_type=Path), metavar="DIR", help="A git repository of IREE."
+)
+@click.option(
+    "--build", metavar="COMMAND", help="Search its commits: this builds one in $HALO_BUILD_DIR."
+)
 @options.deciding
 @options.job
 @options.anywhere
@@ -34,11 +42,25 @@ def bisect_command(**values: Any) -> None:
     The two ends show which it is. If they do not differ, the exit status is 2.
     """
     from halo_core._commands.bisect.candidates import Candidates
+    from halo_core._commands.bisect.commits import Repository
     from halo_core._commands.bisect.report import probe_line
-    from halo_core._commands.bisect.task import bisect
+    from halo_core._commands.bisect.task import bisect, list_commits
 
     how, ends = options.take(CompareOptions, values), (values["good"], values["bad"])
+    via, build = values["via"], values["build"]
+    if build and (not values["repo"] or via or values["nightlies"] or values["cluster"]):
+        raise click.UsageError(
+            "--build needs --repo, and takes no --via, --nightlies or --cluster."
+        )
     with running(values) as console:
+        session = console.session
+        repository = values["repo"] and Repository(session, values["repo"])
+        if build:
+            good, *via, bad = commits = repository.between(*ends)
+            session.builds = {
+                one: functools.partial(repository.built, build, one) for one in commits
+            }
+            ends = good, bad
 
         def told(record: Comparison, reused: bool) -> None:
             console.write(record)
@@ -46,6 +68,9 @@ def bisect_command(**values: Any) -> None:
                 console.session.warn(text)
             console.observer.say(probe_line(record, reused))
 
-        between = Candidates(console.session, values["via"], nights=values["nightlies"])
-        console.keep(found := bisect(console.session, ends, between, how, told))
+        between = Candidates(session, via, nights=values["nightlies"])
+        found = bisect(session, ends, between, how, told)
+        if repository and not build and found.steps:
+            list_commits(found, repository, session.warn)
+        console.keep(found)
     raise click.exceptions.Exit(OK if found.steps else WRONG_USAGE)

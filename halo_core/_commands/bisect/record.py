@@ -2,7 +2,7 @@
 
 from typing import ClassVar, Literal
 
-from msgspec import Struct, field
+from msgspec import UNSET, Struct, UnsetType, field
 
 from halo_core._values.records import (
     Figure,
@@ -35,3 +35,4 @@ class Bisection(Record, kw_only=True):
     dispatch: str | None = None
     pass_: str | None = field(default=None, name="pass")
     folder: str | None = None
+    commits: list[str] | UnsetType = UNSET  # With `--repo`: each that touches the pass, as a line.

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator
 
+from halo_core._commands.bisect.commits import is_commit
 from halo_core._commands.bisect.record import Bisection
 from halo_core._commands.compare import text as wording
 from halo_core._commands.compare.record import Comparison
@@ -41,9 +42,13 @@ def _lines(record: Bisection) -> Iterator[str]:
         doubt = f" (it may lie in {', '.join(step.between)})" if step.between else ""
         yield f"  {step.last_good} to {step.first_bad}{size}{doubt}"
     sides = shlex.join(["--base", steps[0].last_good, "--head", steps[0].first_bad])
-    yield f"To see why, run halo compare on the same target with {sides}"
+    if not is_commit(steps[0].first_bad):
+        yield f"To see why, run halo compare on the same target with {sides}"
     if record.dispatch:
         yield f"  dispatch: {record.dispatch}"
+    if record.pass_:
+        yield f"  pass: {record.pass_}"
+    yield from (f"  it was changed in {line[:12]}{line[40:]}" for line in record.commits or ())
     yield from (f"  {line[:300]}" for line in record.message.splitlines()[:12])
     if record.folder:
         yield f"  for a bug report: {record.folder}"

@@ -1,9 +1,10 @@
 """One bisection, from its two ends to its record."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from halo_core._cache.store import fingerprint
 from halo_core._commands.bisect.candidates import Candidates
+from halo_core._commands.bisect.commits import Repository
 from halo_core._commands.bisect.probes import Probes, Reporter, Told, blamed
 from halo_core._commands.bisect.record import Bisection
 from halo_core._commands.bisect.search import ToolchainSearch
@@ -13,6 +14,7 @@ from halo_core._commands.locate.record import Location
 from halo_core._run.journal import Journal
 from halo_core._run.session import Session
 from halo_core._system.folders import data_folder
+from halo_core._values.errors import UsageError
 from halo_core._values.options import CompareOptions
 from halo_core._values.records import now
 
@@ -50,6 +52,17 @@ def bisect(
         record.message = f"the two ends do not differ {much}: {found}"
     journal.discard()
     return record
+
+
+def list_commits(record: Bisection, repository: Repository, warn: Callable[[str], None]) -> None:
+    """Give the record the commits of its first step that touch its pass."""
+    step = record.steps[0]
+    try:
+        if not record.pass_:
+            raise UsageError("no pass was named.")
+        record.commits = repository.touching(record.pass_, step.last_good, step.first_bad)
+    except UsageError as error:
+        warn(f"no commits are listed: {error}")
 
 
 def _explain(record: Bisection, session: Session, probes: Probes, threshold: float) -> None:

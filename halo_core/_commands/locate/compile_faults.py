@@ -30,12 +30,12 @@ def find(inquiry: Inquiry) -> Location:
     try:
         entry = compiler.ensure(recipe, phases.sources_command, phases.sources_in)
     except Failure:
-        return _failing_phase(inquiry, found, recipe, phases.BEFORE_CODEGEN)
+        return _failing_phase(inquiry, found, module, phases.BEFORE_CODEGEN)
     sources, found = phases.executables(entry.folder), structs.replace(found, coverage=1.0)
     flags = [*compiler.spelled(recipe.flags), phases.ONE_EXECUTABLE]
     if not (errors := _compile_each(trial, recipe, sources, flags)):
         inquiry.notes.append(f"Each of {len(sources)} dispatches compiles alone.")
-        return _failing_phase(inquiry, found, recipe, phases.FROM_CODEGEN)
+        return _failing_phase(inquiry, found, module, phases.FROM_CODEGEN)
     found = structs.replace(found, phase="codegen", dispatches=list(errors))
     name, error = next(iter(errors.items()))
     isolator = inquiry.isolator(module)
@@ -75,17 +75,22 @@ def _fails(work: Callable[..., object], *arguments: object) -> bool:
 
 
 def _failing_phase(
-    inquiry: Inquiry, found: Location, recipe: Recipe, names: Sequence[str]
+    inquiry: Inquiry, found: Location, module: int, names: Sequence[str]
 ) -> Location:
-    compiler, _ = inquiry.trial.build.whole()
-    inquiry.notes.append(str(inquiry.trial.error))
-    if not isinstance(inquiry.trial.error, Hang):
-        found = inquiry.blame(found, passes.failing(inquiry.trial.build, recipe))
+    trial, alone = inquiry.trial, None
+    (compiler, workload), error = trial.build.whole(), trial.error
+    recipe = workload.recipes[module]
+    if isinstance(error, Failure) and not isinstance(error, Hang):
+        if names is phases.BEFORE_CODEGEN:
+            alone = inquiry.isolator(module).smallest_source(error)
+        small = alone.build.whole()[1].recipes[0] if alone else recipe
+        found = inquiry.blame(found, passes.failing(trial.build, small))
+    inquiry.notes.append(str(alone.error if alone else error))
     _, first = bisect(names, lambda phase: _fails(compiler.ir, recipe, phase, *phases.BRIEF))
     if first < len(names):
-        return inquiry.report(structs.replace(found, phase=names[first]))
+        return inquiry.report(structs.replace(found, phase=names[first]), alone)
     inquiry.notes.append(f"It compiles as far as the {names[-1]} phase.")
-    return inquiry.report(found)
+    return inquiry.report(found, alone)
 
 
 def _compile_each(

@@ -22,6 +22,7 @@ class Reproducer:
     function: Standalone
     inputs: Mapping[Value, Array]  # A compile needs none.
     flags: Sequence[str]
+    is_source: bool = False  # Whether it is cut from the source, and not from a dispatch.
 
     def changed(self, **parts: object) -> "Reproducer":
         function = attrs.evolve(self.function, **parts)  # type: ignore[arg-type]
@@ -108,7 +109,7 @@ def _resized(whole: Reproducer, old: int, new: int) -> Reproducer:
         {values[value]: place for value, place in function.arguments.items()},
         ops,
         [values[value] for value in function.results],
-        [clone(op, {}, edit) for op in function.executables],
+        [clone(op, {}, edit) for op in function.symbols],
     )
     inputs = {
         values[value]: np.asarray(array[tuple(slice(new if n == old else n) for n in array.shape)])

@@ -1,23 +1,26 @@
-"""Compiling and running one call of a dispatch by itself, and reducing it if it fails."""
+"""Compiling and running a part of a module by itself, and reducing it if it fails."""
 
+import functools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 
 from halo_core import _interpreter, _ir
 from halo_core._build import tensors
 from halo_core._cache.leases import Leases
-from halo_core._commands.locate import cuts
+from halo_core._commands.locate import cuts, source_cuts
 from halo_core._commands.locate.cuts import Reproducer
 from halo_core._interpreter import Array
-from halo_core._iree import standalone, tracing
+from halo_core._iree import compiler as iree_compiler
+from halo_core._iree import phases, standalone, tracing
 from halo_core._iree.diagnostics import fault_of
 from halo_core._judge import interpreting
 from halo_core._plan.registry import Registry
 from halo_core._run import trials
 from halo_core._run.trials import Trial
-from halo_core._search.reduction import reduce
+from halo_core._search.reduction import Pass, reduce
 from halo_core._values.artifacts import File, Tensor
 from halo_core._values.cases import Case, Module, Variant
 from halo_core._values.errors import Failure, Stopped
@@ -26,6 +29,8 @@ from halo_core._values.references import INTERPRETER, NO_REFERENCE
 from halo_core._values.tensor_types import TensorType
 
 _MOST_TRIES = 8  # For each pass. A try is a compile and a run.
+_MOST_SOURCE_TRIES = 40  # A try is a compile that fails before code generation, or that passes.
+_LARGEST_SOURCE = 4 << 20  # Bytes. A part of a larger one may take minutes to compile.
 
 
 class Isolator:
@@ -38,8 +43,7 @@ class Isolator:
         self._leases = trial.leases.enter_context(leases)
         compiler, workload = trial.build.whole()
         recipe = workload.recipes[module]
-        self._flow = _ir.read(compiler.ir(recipe, "flow"))
-        self.sites = tracing.sites(self._flow)
+        self._compiler, self._recipe = compiler, recipe
         # The flags name a file, such as a tuning spec, as the compiler saw it.
         paths = {name: str(file.path) for name, file in recipe.files.items()}
         staged = re.compile(rf"(?<![\w/])({'|'.join(map(re.escape, paths))})(?!\w)")
@@ -47,6 +51,31 @@ class Isolator:
             staged.sub(lambda found: paths[found[0]], flag)
             for flag in compiler.spelled(recipe.flags)
         ]
+
+    @functools.cached_property
+    def _flow(self) -> _ir.IrModule:
+        return _ir.read(self._compiler.ir(self._recipe, "flow"))
+
+    @functools.cached_property
+    def sites(self) -> list[_ir.Op]:
+        return tracing.sites(self._flow)
+
+    def smallest_source(self, error: Failure) -> Trial | None:
+        """Return the trial of a small part of the source that fails to compile as `error` tells."""
+        file = self._recipe.files[self._recipe.source]
+        if file.path.stat().st_size > _LARGEST_SOURCE:
+            return None
+        iree_compiler.stage(file.path, source := self._leases.scratch() / self._recipe.source)
+        if not (text := self._reprinted(source, *phases.GENERIC)):
+            return None
+        starts = (
+            Reproducer(one, {}, self._flags, is_source=True)
+            for one in source_cuts.functions(_ir.parse(text))
+        )
+        return self._reduced(starts, source_cuts.PASSES, _MOST_SOURCE_TRIES, "compile", error)
+
+    def _reprinted(self, source: Path, *form: str) -> str | None:
+        return phases.reprinted(self._leases.cache.supervisor, self._job.toolchain, source, *form)
 
     def crashes(self, site: int, operands: Sequence[Array]) -> bool:
         """Tell whether a call fails to run to its end."""
@@ -60,6 +89,19 @@ class Isolator:
 
         A compile needs no operands, and has to fail as `error` tells.
         """
+        return self._reduced(
+            self._candidates(site, operands), cuts.PASSES, _MOST_TRIES, stage, error
+        )
+
+    def _reduced(
+        self,
+        starts: Iterable[Reproducer],
+        passes: Sequence[Pass[Reproducer]],
+        tries: int,
+        stage: str,
+        error: Failure | None,
+    ) -> Trial | None:
+        """Reduce the first of `starts` that has the fault."""
         failed: list[Trial] = []
 
         def has_fault(candidate: Reproducer) -> bool:
@@ -74,8 +116,8 @@ class Isolator:
             failed.append(alone)
             return True
 
-        if start := next(filter(has_fault, self._candidates(site, operands)), None):
-            reduce(start, cuts.PASSES, has_fault, _MOST_TRIES)
+        if start := next(filter(has_fault, starts), None):
+            reduce(start, passes, has_fault, tries)
         return failed[-1] if failed else None
 
     def _candidates(self, number: int, operands: Sequence[Array] | None) -> Iterator[Reproducer]:
@@ -95,6 +137,8 @@ class Isolator:
         job, leases = self._job, self._leases
         folder, inputs = leases.scratch(), list[Tensor]()
         (folder / "repro.mlir").write_text(str(candidate.function), "utf-8")
+        if candidate.is_source and (text := self._reprinted(folder / "repro.mlir")):
+            (folder / "repro.mlir").write_text(text, "utf-8")  # In its dialect's own syntax.
         for value in candidate.function.arguments if stage != "compile" else ():
             array, path = candidate.inputs[value], folder / f"{len(inputs)}.bin"
             tensors.write_raw(path, array)
