@@ -191,7 +191,8 @@ def test_mistakes():
     assert "nothing would run" in halo("triage", "toy.a", skipped, *between(2), status=2).err
     assert "later than" in halo(*DOUBLE, "--good=3.4", "--bad=3.2", status=2).err
     halo(*DOUBLE, *between(2))
-    next(Path("data/triaged").iterdir()).write_text("{")
+    for journal in Path("data/triaged").iterdir():  # The run that lacked its input left one too.
+        journal.write_text("{")
     assert "damaged" in halo(*DOUBLE, "--bad=v1", status=2).err
 
 
