@@ -11,8 +11,8 @@ import attrs
 from msgspec import Struct, structs
 
 from halo_core._build import npy, random_inputs, tensors
-from halo_core._build.compiling import Recipe
 from halo_core._build.files import code_key, fetch
+from halo_core._build.recipes import Recipe
 from halo_core._cache.leases import Leases
 from halo_core._cache.store import Entry, fingerprint, make_key
 from halo_core._iree import bindings, toolchains

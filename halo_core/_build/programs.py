@@ -6,9 +6,10 @@ from pathlib import Path
 from msgspec import Struct, field, structs
 
 from halo_core._build import importing, random_inputs, tensors, weights
-from halo_core._build.compiling import Compiled, Compiler, Recipe, recipe
+from halo_core._build.compiling import Compiled, Compiler
 from halo_core._build.files import fetch, local_in
 from halo_core._build.fingerprint import compile_flags
+from halo_core._build.recipes import Recipe, recipe
 from halo_core._cache.leases import Leases
 from halo_core._cache.store import fingerprint, make_key
 from halo_core._iree import runtime, signatures, wrappers

@@ -14,8 +14,9 @@ import numpy as np
 from msgspec import structs
 
 from halo_core import _ir
-from halo_core._build.compiling import Compiler, Recipe
+from halo_core._build.compiling import Compiler
 from halo_core._build.programs import Build
+from halo_core._build.recipes import Recipe
 from halo_core._cache.leases import Leases
 from halo_core._interpreter import Array
 from halo_core._iree import runtime, tracing

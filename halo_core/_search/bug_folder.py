@@ -10,8 +10,8 @@ from typing import Self
 
 from msgspec import structs
 
-from halo_core._build.compiling import Recipe
 from halo_core._build.programs import Build
+from halo_core._build.recipes import Recipe
 from halo_core._iree import compiler
 from halo_core._system import files, ownership
 from halo_core._system.progress import shown

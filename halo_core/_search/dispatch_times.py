@@ -9,7 +9,7 @@ from typing import Protocol
 import attrs
 from msgspec import structs
 
-from halo_core._build import compiling
+from halo_core._build import recipes
 from halo_core._build.files import fetch
 from halo_core._iree import dispatches, phases, profiler, runtime
 from halo_core._iree.dispatches import Dispatch
@@ -223,7 +223,7 @@ class Alone:
             return
         with self._trying(dispatch), self.trial.runner.sharing():
             source = fetch(leases, File(dispatch.benchmark))
-            recipe = compiling.recipe(leases, source, codegen_flags(self.trial, dispatch))
+            recipe = recipes.recipe(leases, source, codegen_flags(self.trial, dispatch))
             self._binaries[dispatch] = compiler.compile(recipe).binary
 
     def keep(self, wanted: Collection[Dispatch | None]) -> None:

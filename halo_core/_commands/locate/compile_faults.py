@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from halo_core._build.compiling import Recipe
+from halo_core._build.recipes import Recipe
 from halo_core._commands.locate import passes, reproducer
 from halo_core._commands.locate.inquiry import Inquiry
 from halo_core._commands.locate.record import Location

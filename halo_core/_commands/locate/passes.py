@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from halo_core._build.compiling import Compiler, Recipe
+from halo_core._build.compiling import Compiler
 from halo_core._build.programs import Build
+from halo_core._build.recipes import Recipe
 from halo_core._interpreter import Expected
 from halo_core._ir.parser import TRAILER
 from halo_core._iree import passes, phases

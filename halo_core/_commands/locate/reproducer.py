@@ -11,7 +11,7 @@ from msgspec import structs
 
 from halo_core import _interpreter
 from halo_core._build import tensors
-from halo_core._build.compiling import Recipe
+from halo_core._build.recipes import Recipe
 from halo_core._interpreter import Expected
 from halo_core._iree import checker, runtime, toolchains, wrappers
 from halo_core._judge import interpreting
