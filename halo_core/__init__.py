@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from halo_core._values.exported import exported_case
     from halo_core._values.hooks import hookimpl
     from halo_core._values.importers import Importer
-    from halo_core._values.references import Call, Reference
+    from halo_core._values.references import Call, Operation, Reference
     from halo_core._values.results import Check, Download, Fetcher, Finding, Metric, Output, Result
     from halo_core._values.schema import convert
     from halo_core._values.toolchain import Toolchain
@@ -42,7 +42,7 @@ else:
         "_values.exported": "exported_case",
         "_values.hooks": "hookimpl",
         "_values.importers": "Importer",
-        "_values.references": "Call Reference",
+        "_values.references": "Call Operation Reference",
         "_values.results": "Check Download Fetcher Finding Metric Output Result",
         "_values.schema": "convert",
         "_values.toolchain": "Toolchain",
@@ -75,6 +75,7 @@ __all__ = [
     "Importer",
     "Metric",
     "Module",
+    "Operation",
     "Output",
     "Reference",
     "Result",

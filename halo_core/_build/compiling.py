@@ -9,7 +9,7 @@ import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct, convert, structs
 
@@ -39,6 +39,7 @@ from halo_core._values.toolchain import Toolchain
 if TYPE_CHECKING:
     from halo_core import _ir
     from halo_core._ir import Op
+    from halo_core._iree import configs
 
 # The compiler's arguments, from a source's name and flags; and what runs them in a folder.
 MakeArgv = Callable[[Toolchain, str, Sequence[str]], list[str]]
@@ -154,15 +155,17 @@ class Compiler:
         entry = self.ensure(recipe, compiler.command, compiler.compile_in, kind="wrapper")
         return local_in(entry, compiler.BINARY, "module")
 
-    def front_end(self, recipe: Recipe) -> str | None:
-        """Return the dialect that IREE's front end has to lower, if the source has one."""
-
+    def front_end(self, recipe: Recipe) -> signatures.FrontEnd:
         source = recipe.files[recipe.source]
 
-        def find(_: Path) -> dict[str, str | None]:
-            return {"dialect": signatures.front_end(outline(self._leases, self._toolchain, source))}
+        def find(_: Path) -> dict[str, Any]:
+            return signatures.front_end(outline(self._leases, self._toolchain, source))._asdict()
 
-        return cast(str | None, self._leases.facts(["front end", source.digest], find)["dialect"])
+        return signatures.FrontEnd(**self._leases.facts(["front end", source.digest], find))
+
+    @property
+    def printer(self) -> Path:
+        return phases.printer_of(self._toolchain)
 
     def _given(self, binary: LocalFile) -> Compiled:
         modules.refuse_foreign(binary.path, binary.name)
@@ -206,6 +209,11 @@ class Compiler:
         from halo_core._iree import dispatches
 
         return self.ensure(recipe, dispatches.split_command, compiler.invoke_in)
+
+    def configured(self, recipe: Recipe) -> "list[configs.Configured]":
+        from halo_core._iree import configs
+
+        return configs.read(self.ensure(recipe, configs.command, compiler.invoke_in).folder)
 
     def loadable(self, recipe: Recipe, step: str) -> LocalFile:
         """Return what the job's runner loads: the binary or, for the simulator, the last MLIR."""

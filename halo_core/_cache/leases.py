@@ -1,7 +1,9 @@
 """The cache as a run uses it, and the leases that one job holds on its entries."""
 
 import contextlib
+import copy
 import functools
+import math
 import os
 import time
 from collections.abc import Mapping, Sequence
@@ -70,6 +72,12 @@ class Cache(contextlib.AbstractContextManager["Cache"]):
             self.second = second_cache.SecondCache(
                 location, self.store, self.workers, offline=options.offline
             )
+
+    def limited(self, *, timeout: float = math.inf, deadline: float | None = None) -> "Cache":
+        """Return the same cache, whose tools get less time."""
+        cache = copy.copy(self)
+        cache.supervisor = self.supervisor.limited(timeout=timeout, deadline=deadline)
+        return cache
 
     def __exit__(self, *_: object) -> None:
         self.workers.close()

@@ -1,6 +1,6 @@
 """IREE's IR to numbers, with NumPy. docs/interpreter.md explains the method."""
 
-from halo_core._interpreter import attention, control, math_, sorting  # noqa: F401  Operators.
+from halo_core._interpreter import attention, control, math_, sorting, stablehlo, torch_  # noqa: F401
 from halo_core._interpreter.dispatches import Dispatches
 from halo_core._interpreter.elements import Array, dtype, from_bytes
 from halo_core._interpreter.errors import OverBudget, Undefined, Unsupported

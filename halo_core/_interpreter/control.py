@@ -71,14 +71,15 @@ def forall(
     bounds = map(shapes.mixed, (staticLowerBound, staticUpperBound, staticStep), (low, high, step))
     shared = dict(zip(op.body.arguments[len(staticStep) :], outputs, strict=True))
     for point in itertools.product(*map(range, *bounds)):
-        for target, key, part in frame.run(op.regions[0], [*map(Tensor, point), *outputs]):
+        # Each iteration sees the others' updates, as it will in a buffer. IREE relies on that.
+        for target, key, part in frame.run(op.regions[0], [*map(Tensor, point), *shared.values()]):
             shared[target] = shapes.inserted(shared[target], key, part)
     return list(shared.values())
 
 
 @operator("scf.forall.in_parallel")
 def in_parallel(frame: Frame, op: Op) -> list[Any]:
-    return [frame.execute(inner) for inner in op.body.ops]
+    return [frame.execute(inner) for block in op.blocks for inner in block.ops]
 
 
 @operator("tensor.parallel_insert_slice")
@@ -244,6 +245,12 @@ def dispatch(
     return _run_dispatch(frame, op, arguments, sizes)
 
 
+@operator("stream.binding.subspan")
+def subspan(frame: Frame, op: Op, binding: Any, offset: Tensor, *sizes: Tensor) -> Any:
+    """Whoever calls the dispatch gives bindings that make their own views."""
+    return binding.view(op.types[0], int(offset), op.types[0].sizes(iter(sizes)))
+
+
 @operator("iree_tensor_ext.dispatch.tensor.load", "flow.dispatch.tensor.load")
 def load_binding(
     frame: Frame,
@@ -257,7 +264,7 @@ def load_binding(
 ) -> Tensor:
     whole = source[0].value
     key = shapes.window(whole.shape, dynamic, **op.attributes)
-    return shapes.rank_reduced(whole[key], op.types[0])
+    return shapes.rank_reduced(whole[key], op)
 
 
 @operator("iree_tensor_ext.dispatch.tensor.store", "flow.dispatch.tensor.store")

@@ -13,6 +13,7 @@ from halo_core._interpreter import (
     elements,
     limits,
     rounding,
+    torch_,
 )
 from halo_core._interpreter.elements import Array
 from halo_core._interpreter.expected import Expected
@@ -20,8 +21,9 @@ from halo_core._interpreter.frame import Frame, operator
 from halo_core._interpreter.monitor import monitor
 from halo_core._interpreter.program import Instance, Parameters
 from halo_core._interpreter.tensor import Tensor
-from halo_core._ir import Op, Type, read
+from halo_core._ir import IrModule, Op, Type, read
 from halo_core._values.errors import UsageError
+from halo_core._values.references import Reference
 from halo_core._values.tensor_types import ELEMENTS
 
 # Takes a module's number, the number of a `flow.dispatch` in it, and the operands of one call.
@@ -89,26 +91,30 @@ def _visit(visit: Visit, module: int, instance: Instance, site: Op, operands: li
 
 
 def evaluate(
-    modules: Sequence[Path],
+    modules: Sequence[Path | IrModule],
     function: str,
     inputs: Sequence[Array],
     parameters: Iterable[tuple[str, Path]] = (),
     poll: Callable[[], None] = lambda: None,
     visit: Visit | None = None,
     budget: float = math.inf,
+    references: Sequence[Reference] = (),
 ) -> list[Expected]:
     """Return what a function of the last module should give.
 
-    Each module is IR in generic form, from any phase between `input` and `flow`. `poll` is called
+    Each module is IR in generic form, from its source to the `flow` phase. `poll` is called
     between operations, and may raise to end the evaluation. `visit` sees each dispatch.
-    `budget` is the most work to do, in elementwise operations.
+    `budget` is the most work to do, in elementwise operations. `references` compute the
+    operations of the torch dialect.
     """
     weights, loaded = read_parameters(parameters), dict[str, Instance]()
     rounding.noise.restart()
     monitor.restart(poll, budget)
     with np.errstate(all="ignore"):
-        for number, path in enumerate(modules):
-            instance = Instance(read(path), weights, dict(loaded))
+        for number, module in enumerate(modules):
+            ir = module if isinstance(module, IrModule) else read(module)
+            instance = Instance(ir, weights, dict(loaded))
+            instance.references = references
             if visit:
                 instance.on_dispatch = functools.partial(_visit, visit, number, instance)
             instance.initialize()
@@ -118,6 +124,6 @@ def evaluate(
             raise UsageError(f"{function} takes {len(arguments)} input(s), and has {len(inputs)}.")
         results = instance.call(function, [*map(_argument, inputs, arguments)])
         return [
-            limits.expected(value, value.element or type.element, rounding.tightened)
+            limits.expected(value, value.element or torch_.element(type), rounding.tightened)
             for value, type in zip(results, types, strict=True)
         ]

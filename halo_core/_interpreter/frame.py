@@ -12,7 +12,7 @@ from halo_core._interpreter.errors import Unsupported
 from halo_core._interpreter.monitor import monitor
 from halo_core._interpreter.operators import Operators
 from halo_core._interpreter.tensor import Tensor, unbounded
-from halo_core._ir import Op, Region, Value
+from halo_core._ir import Op, Region, Type, Value
 from halo_core._ir.tree import SEGMENTS
 
 if TYPE_CHECKING:
@@ -49,6 +49,12 @@ def _in_blocks(function: Callable[..., Any], op: Op, operands: Sequence[Tensor])
     return gathered(compute, shape, [type.element for type in op.types])
 
 
+@functools.cache
+def _elementwise(name: str, source: str, target: str, count: int) -> Op:
+    operands = [Value(Type(source, "scalar", source)) for _ in range(count)]
+    return Op(name, operands, [Value(Type(target, "scalar", target))])
+
+
 def last_uses(region: Region) -> dict[Op, list[Value]]:
     """Return, for each operation, the values that nothing after it reads."""
     found: dict[Op, list[Value]] = {op: [] for block in region for op in block.ops}
@@ -82,6 +88,13 @@ class Frame:
 
     def operands(self, op: Op) -> list[Any]:
         return [self.values[value] for value in op.operands]
+
+    def compute(self, name: str, source: str, target: str, *operands: Tensor) -> Tensor:
+        """Return the result of an elementwise operation, from one element type to another."""
+        op = _elementwise(name, source, target, len(operands))
+        values = dict(zip(op.operands, operands, strict=True))
+        Frame(self.module, values, self.indices).execute(op)
+        return values[op.results[0]]
 
     def run(self, region: Region, arguments: Sequence[Any] = ()) -> list[Any]:
         """Run a region, and return the operands of the terminator that leaves it."""

@@ -18,6 +18,7 @@ class Monitor(threading.local):
         # Whether it has taken an offset, a size or a path from a value that rounding could change.
         self.is_in_doubt = False
         self.is_lazy = False  # Whether only some blocks of the results will be asked for.
+        self.is_concrete = False  # Whether it rounds as one device might, and derives no limits.
         self.is_lost = False  # Whether such a doubt may have reached any later value.
         self.out_of_bounds = ""  # The first such access.
 

@@ -15,11 +15,15 @@ _HINTS = {
     *("fastmath", "overflowFlags", "isExact", "nonNeg", "nofold", "mapping", "branch_weights"),
     *("lowering_config", "compilation_info", "decomposition_config", "doc", "library_call"),
     *("inlining_policy", "arg_attrs", "res_attrs", "affinity", "no_inline", SEGMENTS),
+    *("root_op", "alignment", "nontemporal"),
 }
 
 
 class Operators:
-    """A handler's keyword-only parameters are the attributes that it knows."""
+    """A handler's keyword-only parameters are the attributes that it knows.
+
+    One for `dialect.*` takes the rest of a dialect, and reads the attributes itself.
+    """
 
     def __init__(self, owner: str, hints: Iterable[str] = ()) -> None:
         self._owner, self._hints = owner, _HINTS.union(hints)
@@ -37,6 +41,8 @@ class Operators:
     def find(self, op: Op) -> tuple[Callable[..., Any], dict[str, Any]]:
         """Return an operation's handler, and the attributes to give it."""
         if op.name not in self._handlers:
+            if whole := self._handlers.get(f"{op.name.partition('.')[0]}.*"):
+                return whole[0], {}
             raise Unsupported(f"{self._owner} does not know the operation {op.name}.")
         handler, known = self._handlers[op.name]
         given = {

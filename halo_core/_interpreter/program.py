@@ -11,6 +11,7 @@ from halo_core._interpreter.frame import Frame
 from halo_core._interpreter.tensor import Tensor
 from halo_core._ir import Elements, IrModule, Op, Parameter, Value
 from halo_core._values.errors import UsageError, nearest
+from halo_core._values.references import Reference
 
 # Each parameter's bytes, by its scope and key.
 Parameters = Mapping[tuple[str, str], Any]
@@ -28,8 +29,14 @@ class Instance:
         self._module, self._symbols = module, module.op.symbols
         self._parameters, self._imports = parameters, imports
         self.sites = [op for op in module.op.walk() if op.name == "flow.dispatch"]
+        self.references: Sequence[Reference] = ()  # They compute the operations of other formats.
+        self.function_attributes: Mapping[str, Any] = {}  # Of the one that was called last.
         # Is told of each dispatch's site and operands, before it runs.
         self.on_dispatch: Callable[[Op, list[Tensor]], None] = lambda site, operands: None
+
+    @property
+    def resources(self) -> Mapping[str, str]:
+        return self._module.resources
 
     def initialize(self) -> None:
         for op in self._module.op.body.ops:
@@ -74,6 +81,7 @@ class Instance:
 
     def call(self, name: str, arguments: Sequence[Any]) -> list[Any]:
         if body := self.function(name).regions[0]:
+            self.function_attributes = self.function(name).attributes
             return Frame(self).run(body, arguments)
         module, _, function = name.partition(".")
         if module not in self._imports:

@@ -16,6 +16,7 @@ import numpy as np
 
 from halo_core._interpreter import elements
 from halo_core._interpreter.elements import Array
+from halo_core._interpreter.monitor import monitor
 from halo_core._interpreter.tensor import SAMPLES, UNBOUNDED, UNDEFINED, Tensor, sampled
 
 Function = Callable[..., Any]
@@ -157,6 +158,8 @@ def rounded(value: Tensor, element: str, roundings: Any = 1) -> Tensor:
 def blurred(value: Tensor, element: str, roundings: Any = 1) -> Tensor:
     """Add the error of rounding, which a device may or may not do, and keeps the exact data."""
     value = value.wide()
+    if monitor.is_concrete:
+        return Tensor(value.data.astype(elements.dtype(element)), value.radius)
     roundoff, smallest_normal, largest = elements.precision(element)
     data, reach, size = value.data, value.reach, np.abs(value.data)
     closest = elements.nearest(data, element)
@@ -186,6 +189,8 @@ def blurred(value: Tensor, element: str, roundings: Any = 1) -> Tensor:
 
 def approximated(value: Tensor, error: Any) -> Tensor:
     """Add the error of a device's approximation to a function, which may lean one way."""
+    if monitor.is_concrete:
+        return value
     error = np.where(np.isfinite(value.data), np.fmin(error, UNBOUNDED), 0.0)
     offsets = [0.5, *(noise(value.shape) for _ in range(1, SAMPLES))]
     samples = [value.sample(n) + error / 8 * offset for n, offset in enumerate(offsets)]

@@ -57,15 +57,19 @@ def _slices(shape: Static, offsets: Static, sizes: Static, strides: Static) -> t
     return tuple(slices)
 
 
-def rank_reduced(value: Tensor, type: Type) -> Tensor:
-    """Drop the axes of size 1 that the type does not have."""
-    shape, wanted = list(value.shape), type.shape
-    for axis in range(len(shape)):
-        while len(shape) > len(wanted) and axis < len(shape) and shape[axis] == 1:
-            if axis < len(wanted) and wanted[axis] == 1:
-                break
-            del shape[axis]
-    return value.reshape(shape)
+def kept_axes(shape: Static, type: Type) -> list[int]:
+    """Return a slice's axes, less those of size 1 that its type does not have."""
+    kept, wanted = list[int](), type.shape
+    for axis, size in enumerate(shape):
+        has_spare = len(shape) - axis > len(wanted) - len(kept)
+        if not (has_spare and size == 1 and wanted[len(kept) : len(kept) + 1] != (1,)):
+            kept.append(axis)
+    return kept
+
+
+def rank_reduced(value: Tensor, op: Op) -> Tensor:
+    kept = kept_axes(op.attributes["static_sizes"], op.types[0])
+    return value.reshape([value.shape[axis] for axis in kept])
 
 
 def inserted(target: Tensor, key: tuple[slice, ...], update: Tensor) -> Tensor:
@@ -197,7 +201,7 @@ def extract_slice(
     static_sizes: Static,
     static_strides: Static,
 ) -> Tensor:
-    return rank_reduced(source[0][window(source[0].shape, dynamic, **op.attributes)], op.types[0])
+    return rank_reduced(source[0][window(source[0].shape, dynamic, **op.attributes)], op)
 
 
 @operator("tensor.insert_slice")

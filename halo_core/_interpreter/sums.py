@@ -7,7 +7,8 @@ import numpy as np
 
 from halo_core._interpreter import elements
 from halo_core._interpreter.elements import Array
-from halo_core._interpreter.rounding import noise
+from halo_core._interpreter.monitor import monitor
+from halo_core._interpreter.rounding import noise, rounded
 from halo_core._interpreter.tensor import SAMPLES, UNBOUNDED, Tensor, concatenate, sampled
 
 Merge = Callable[[list[Tensor], list[Tensor]], list[Tensor]]
@@ -66,6 +67,8 @@ def _matmul(left: Tensor, right: Tensor, start: Tensor, element: str) -> Tensor:
     result = Tensor(data, radius, sampled(exact, [left, right, start]))
     if elements.is_integer(element):
         return result
+    if monitor.is_concrete:
+        return rounded(result, element)
     return _accumulated(result, left.data, right.data, start.data, element)
 
 

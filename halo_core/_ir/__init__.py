@@ -7,7 +7,7 @@ dialect and no bindings. Treat it as immutable: an edit makes new operations.
 from halo_core._ir.affine import AffineMap, Binary, Dim, Expr
 from halo_core._ir.attributes import Elements, Opaque, Parameter, Symbol
 from halo_core._ir.parser import parse, read
-from halo_core._ir.printer import to_text
+from halo_core._ir.printer import renumbered, to_text
 from halo_core._ir.tree import Block, IrModule, Op, Region, Value
 from halo_core._ir.types import DYNAMIC, FunctionType, Type
 
@@ -30,5 +30,6 @@ __all__ = [
     "Value",
     "parse",
     "read",
+    "renumbered",
     "to_text",
 ]

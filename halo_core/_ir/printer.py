@@ -1,6 +1,7 @@
 """Writing the generic form."""
 
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 
 from halo_core._ir import syntax
@@ -12,10 +13,17 @@ def to_text(module: IrModule) -> str:
     return "".join([*Printer().op(module.op, ""), module.trailer])
 
 
+def renumbered(text: str) -> str:
+    """Return IR with its values numbered in order, so that equal IR is equal text."""
+    names: dict[str, str] = {}
+    return re.sub(r"%\w+", lambda found: names.setdefault(found[0], f"%{len(names)}"), text)
+
+
 class Printer:
     """Names each value when it first meets it."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, locations: bool = True) -> None:
+        self._locations = locations
         self._names: dict[Value, str] = {}
         self._numbers = itertools.count()
 
@@ -46,7 +54,7 @@ class Printer:
         if op.annotations:
             yield f" {syntax.dictionary(op.annotations)}"
         yield f" : {FunctionType(tuple(op.operand_types), tuple(op.types))}"
-        yield f" {op.location}\n" if op.location else "\n"
+        yield f" {op.location}\n" if op.location and self._locations else "\n"
 
     def _region(self, region: Region, indent: str) -> Iterator[str]:
         for number, block in enumerate(region):

@@ -7,6 +7,12 @@ from halo_core._values.devices import Device, chip_of
 
 _CHANNELS_LAST = "builtin.module(iree-preprocessing-convert-conv-to-channels-last)"
 _PREFETCH = ["llvmgpu-prefetch-num-stages=2", "llvmgpu-prefetch-num-stages=0"]
+_GPU_DETOURS = (
+    "codegen-llvmgpu-use-vector-distribution=false",
+    "codegen-llvmgpu-use-tile-and-fuse-matmul=false",
+    "codegen-llvmgpu-use-igemm=false",
+    _PREFETCH[1],
+)
 
 # Each is an axis for `tune`, the most promising first. A choice is flags, less their `--iree-`.
 Axes = Sequence[Sequence[str]]
@@ -26,6 +32,10 @@ class Backend:
         ["dispatch-creation-enable-aggressive-fusion"],
         ["dispatch-creation-enable-split-reduction"],
     )
+
+    # Other ways through code generation, one of which may avoid a fault.
+    detours: Sequence[str] = ()
+    other_driver = ""  # One that runs the same modules.
 
     def __init__(self, driver: str) -> None:
         self.driver = driver
@@ -68,6 +78,7 @@ class Backend:
 
 
 class _Cpu(Backend):
+    detours = ("llvmcpu-target-cpu=generic", "llvmcpu-target-cpu=x86-64-v3")
     tuning_axes = (
         ["llvmcpu-loop-unrolling"],
         ["opt-data-tiling", "opt-data-tiling llvmcpu-enable-ukernels=all"],
@@ -77,10 +88,14 @@ class _Cpu(Backend):
         ["llvmcpu-disable-distribution", "llvmcpu-distribution-size=128"],
     )
 
+    def __init__(self, driver: str) -> None:
+        super().__init__(driver)
+        self.other_driver = "local-task" if driver == "local-sync" else "local-sync"
+
 
 class _Amd(Backend):
     chips, chip_variable, usual_chip = r"gfx[0-9a-f]{3,4}", "ROCM_CHIP", "gfx942"
-    has_portable_code, has_kernel_resources = False, True
+    has_portable_code, has_kernel_resources, detours = False, True, _GPU_DETOURS
     tuning_axes = (
         *Backend.tuning_axes,
         _PREFETCH,
@@ -95,6 +110,7 @@ class _Amd(Backend):
 
 class _Nvidia(Backend):
     chips, usual_chip = r"sm_?[1-9]\d{1,2}", "sm80"  # Every card since 2020 runs its PTX.
+    detours = _GPU_DETOURS
     vendor_listing = (
         "nvidia-smi",
         "--query-gpu=uuid,compute_cap,driver_version",

@@ -157,6 +157,11 @@ def options(supervisor: Supervisor, toolchain: Toolchain) -> list[str]:
     return iree_flags.known_options(done.stdout)
 
 
+def commit(supervisor: Supervisor, toolchain: Toolchain) -> str | None:
+    done = supervisor.run([toolchain.tool("iree-compile"), "--version"])
+    return (found := re.search(r"@ ([0-9a-f]{7,40})", done.stdout)) and found[1]
+
+
 def invoke_in(
     supervisor: Supervisor, toolchain: Toolchain, argv: Sequence[str], folder: Path
 ) -> dict[str, Any]:

@@ -7,12 +7,20 @@ from halo_core._values.errors import Failure, Hang, ToolFailure
 from halo_core._values.records import Fault
 
 _ERROR = r"(?:^|(?<=: ))error: .*|LLVM ERROR: .*|Assertion .* failed.*"
+_LOCATION = re.compile(r"(?<=^error: )loc\(.*?\): ")
 _DIAGNOSTIC = r"(?:^|: )(?:error|warning|note|remark): "
 # What differs between programs that one fault stops: symbols, types' contents and numbers.
 _PARTICULAR = re.compile(r'@"[^"]*"|[@%][\w$.-]+|[\w$]*dispatch_\d+\w*|<.*>|(?<![A-Za-z])\d+')
 _DISPATCH = re.compile(r"[\w$]+_dispatch_\d+_\w+")
 # The innermost function of a stack dump, past those that handle the signal.
-_FRAME = re.compile(r"#\d+ 0x\w+ (?!llvm::sys::)(?:[\w:<>,*& ]*? )??(\w+(?:::\w+)+)")
+_FRAME = re.compile(r"#\d+ 0x\w+ (?!llvm::sys::|SignalHandler)(?:[\w:<>,*& ]*? )??(\w+(?:::\w+)+)")
+# Frames of the signal's handler, of the pass manager, or with no name.
+_PLUMBING = re.compile(
+    r"llvm::sys::|OpToOpPassAdaptor|mlir::PassManager|llvm::function_ref|std::_Function_handler"
+    r"|ThreadPool|SignalHandler|runIreecMain"
+    r"|^ *#\d+ 0x\w+ +(\(|_*(libc|start|main|pthread|clone|raise|abort|gsignal|iree))"
+)
+_MOST_FRAMES = 8
 _LONGEST = 400
 _SAME_OPERATION = {"mmt4d": "matmul", "matvec": "matmul", "vecmat": "matmul", "online": "attention"}
 
@@ -20,7 +28,20 @@ _SAME_OPERATION = {"mmt4d": "matmul", "matvec": "matmul", "vecmat": "matmul", "o
 def first_error(lines: Sequence[str], start: int = 0) -> tuple[int, str] | None:
     """Return the number of the line with the first error, and that error without its place."""
     matches = ((n, re.search(_ERROR, line)) for n, line in enumerate(lines[start:], start))
-    return next(((number, match[0]) for number, match in matches if match), None)
+    return next(((number, _LOCATION.sub("", match[0])) for number, match in matches if match), None)
+
+
+def trimmed(log: str) -> str:
+    """Return a log with only the innermost frames of its stack dump that tell something."""
+    lines, frames = [], 0
+    for line in log.splitlines():
+        if not re.match(r" *#\d+ 0x", line):
+            lines += (
+                [] if re.match(r"(?i)please (report|submit)|0\.\tProgram arg", line) else [line]
+            )
+        elif not _PLUMBING.search(line) and (frames := frames + 1) <= _MOST_FRAMES:
+            lines.append(re.sub(r" 0x\w+| \(/\S+\)$", "", line)[:_LONGEST])
+    return "\n".join(lines)
 
 
 def is_diagnostic(line: str) -> bool:

@@ -115,6 +115,19 @@ def names_spec(flag: str) -> bool:
     return _meaning(flag) == TUNING_SPEC
 
 
+def without(flags: Sequence[str], flag: str, defaults: Sequence[str]) -> list[str]:
+    """Return flags less an option, which goes back to its value among `defaults` if it has one."""
+    kept = [other for other in flags if _meaning(other) != _meaning(flag)]
+    return [*kept, *(other for other in defaults if _meaning(other) == _meaning(flag))]
+
+
+def changes_types(flags: Sequence[str], *, has_doubles: bool) -> bool:
+    """Tell whether the compiler will demote or promote some of a program's types."""
+    found = (re.fullmatch(r"--?iree-input-(?:de|pro)mote-(\w+)[\w-]*(?:=(\w+))?", f) for f in flags)
+    chosen = {"f64": True} | {one[1]: one[2] not in ("false", "0") for one in found if one}
+    return any(is_on and (has_doubles or type != "f64") for type, is_on in chosen.items())
+
+
 def targets_host(flag: str) -> bool:
     return flag.endswith(("=host", "=native"))
 

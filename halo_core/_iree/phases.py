@@ -12,6 +12,7 @@ from halo_core._values.errors import Failure
 from halo_core._values.toolchain import Toolchain
 
 IR = "generic.mlir"
+SOURCE = "source"  # What comes before the first phase.
 # Those whose IR the interpreter can evaluate, and then the rest that come before code generation.
 INTERPRETED = ("input", "abi", "preprocessing", "global-optimization", "dispatch-creation", "flow")
 BEFORE_CODEGEN = (*INTERPRETED, "stream", "executable-sources")
@@ -24,6 +25,11 @@ SOURCES = "sources"
 ONE_EXECUTABLE = "--compile-mode=hal-executable"
 
 
+def printer_of(toolchain: Toolchain) -> Path:
+    """Return where its `iree-opt` would be: a local build may lack one."""
+    return toolchain.tool("iree-compile").with_name("iree-opt")
+
+
 def generic_command(
     phase: str,
     toolchain: Toolchain,
@@ -32,6 +38,8 @@ def generic_command(
     printing: Sequence[str] = (),
 ) -> list[str]:
     """Return the command that prints a phase's whole IR in generic form, with no aliases."""
+    if phase == SOURCE:
+        return [str(printer_of(toolchain)), source, *GENERIC, *printing, "-o", IR]
     tool = str(toolchain.tool("iree-compile"))
     return [tool, source, *flags, *GENERIC, *printing, f"--compile-to={phase}", "-o", IR]
 
@@ -44,7 +52,7 @@ def generic_in(
     A tool that the compiler runs, as it does to evaluate constants, would be fed the generic form
     too. So with such a tool the compile prints as usual, and `iree-opt` prints it again.
     """
-    printer, usual = toolchain.tool("iree-compile").with_name("iree-opt"), folder / "usual.mlir"
+    printer, usual = printer_of(toolchain), folder / "usual.mlir"
     has_dumps = any(word.startswith("--mlir-print-ir-") for word in argv)
     if any(map(runs_a_tool, argv)) and printer.exists() and not has_dumps:
         printing = [word for word in argv if word in (*GENERIC, *BRIEF, LOCATIONS)]
@@ -69,7 +77,7 @@ def generic_in(
 
 def outline(supervisor: Supervisor, toolchain: Toolchain, source: Path) -> str:
     """Return a source in generic form, without its large constants."""
-    printer = toolchain.tool("iree-compile").with_name("iree-opt")
+    printer = printer_of(toolchain)
     tool = [printer] if printer.exists() else [toolchain.tool("iree-compile"), "--compile-to=input"]
     done = supervisor.run([*tool, source, *GENERIC, *BRIEF, "-o", out := source.with_name(IR)])
     if done.status:
@@ -77,16 +85,12 @@ def outline(supervisor: Supervisor, toolchain: Toolchain, source: Path) -> str:
     return out.read_text(errors="replace")
 
 
-def reprinted(supervisor: Supervisor, toolchain: Toolchain, source: Path, *form: str) -> str | None:
-    """Return a source as `iree-opt` prints it, with its resources, if that can be done."""
-    printer, out = toolchain.tool("iree-compile").with_name("iree-opt"), source.with_name(IR)
-    if not printer.exists() or supervisor.run([printer, source, *form, "-o", out]).status:
+def reprinted(supervisor: Supervisor, toolchain: Toolchain, source: Path) -> str | None:
+    """Return IR in its dialects' own syntax, if there is an `iree-opt` and it takes it."""
+    printer, out = printer_of(toolchain), source.with_name(IR)
+    if not printer.exists() or supervisor.run([printer, source, "-o", out]).status:
         return None
-    text = out.read_text()
-    if "dense_resource<" in text and _RESOURCES.decode() not in text and form:
-        usual = reprinted(supervisor, toolchain, source) or ""
-        text += "".join(usual.partition(_RESOURCES.decode())[1:])
-    return text
+    return out.read_text().strip() + "\n"
 
 
 def sources_command(toolchain: Toolchain, source: str, flags: Sequence[str]) -> list[str]:

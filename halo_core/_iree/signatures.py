@@ -82,8 +82,12 @@ def quantises(module: "Op") -> bool:
     return any(op.name in names for op in module.walk())
 
 
-def front_end(source: "Op") -> str | None:
-    """Return the name of the front end that a source's operations need."""
-    return next(
-        filter(None, (_FRONT_ENDS.get(op.name.split(".")[0]) for op in source.walk())), None
-    )
+class FrontEnd(NamedTuple):
+    name: str | None  # Of the one that a source's operations need.
+    has_doubles: bool
+
+
+def front_end(source: "Op") -> FrontEnd:
+    names = (_FRONT_ENDS.get(op.name.split(".")[0]) for op in source.walk())
+    types = (type.text for op in source.walk() for type in (*op.types, *op.operand_types))
+    return FrontEnd(next(filter(None, names), None), any("f64" in text for text in types))

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import attrs
 
-from halo_core._ir import DYNAMIC, IrModule, Op, Value, syntax
+from halo_core._ir import DYNAMIC, Block, FunctionType, IrModule, Op, Value, syntax
 from halo_core._ir.editing import clone, make, needed, segmented
 from halo_core._ir.printer import Printer
 from halo_core._iree import tracing
@@ -28,18 +28,30 @@ class Standalone:
     results: Sequence[Value]
     symbols: Sequence[Op] = ()  # What stands beside it: executables, globals and functions.
     trailer: str = ""  # The resources of the file that it was cut from.
+    annotations: dict[str, str] = attrs.field(factory=dict)  # Such as its ONNX opset.
 
     def __str__(self) -> str:
-        printer = Printer()
-        before = "".join(piece for op in self.symbols for piece in Printer().op(op, ""))
+        printer = Printer(locations=False)
+        before = "".join(
+            piece for op in self.symbols for piece in Printer(locations=False).op(op, "")
+        )
         arguments = printer.typed([*self.arguments])
         body = _DEFAULTS.sub(
             "", "".join(piece for op in self.ops for piece in printer.op(op, "  "))
         )
         types = ", ".join(str(value.type) for value in self.results)
         end = f"  return {printer.listed(self.results)} : {types}" if types else "  return"
-        text = f"{before}func.func @main({arguments}) -> ({types}) {{\n{body}{end}\n}}\n"
+        more = f" attributes {syntax.dictionary(self.annotations)}" if self.annotations else ""
+        text = f"{before}func.func @main({arguments}) -> ({types}){more} {{\n{body}{end}\n}}\n"
         return text + self.trailer if "dense_resource<" in text else text
+
+    def module(self) -> IrModule:
+        sides = (tuple(value.type for value in side) for side in (self.arguments, self.results))
+        properties = {"function_type": str(FunctionType(*sides)), "sym_name": '"main"'}
+        body = Block([*self.arguments], [*self.ops, Op("func.return", self.results)])
+        main = Op("func.func", (), (), properties, self.annotations, [[body]])
+        ops = [*self.symbols, main]
+        return IrModule(Op("builtin.module", regions=[[Block(ops=ops)]]), self.trailer)
 
     def with_needed_symbols(self) -> "Standalone":
         """Return the function without the symbols that it does not reach."""

@@ -55,6 +55,12 @@ def judge(actual: Array, expected: Expected, is_made_up: IsMadeUp = lambda: Fals
     return found._replace(answer="cannot tell", doubt=Doubt(reason, "wide" if is_close else "open"))
 
 
+def outside_limits(actual: Array, expected: Expected) -> Array:
+    """Return which elements are wrong, each by itself."""
+    with np.errstate(all="ignore"):
+        return np.asarray(_errors(actual, expected.values, expected.element) > expected.limit)
+
+
 def emptiness(expected: Expected, is_made_up: IsMadeUp) -> str | None:
     """Return why a result is no evidence, whatever it is compared with."""
     if expected.out_of_bounds:

@@ -9,19 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from halo_core._build import tensors
 from halo_core._interpreter import OverBudget, Undefined, Unsupported
 from halo_core._interpreter.monitor import monitor
 from halo_core._interpreter.simulator import BufferView, SimulatedCard
-from halo_core._interpreter.tensor import Tensor
 from halo_core._iree import tracing
 from halo_core._iree.runtime import Ran, Written
+from halo_core._judge import interpreting
 from halo_core._judge.dispatches import DispatchJudge
 from halo_core._judge.kernel_samples import SampledCard
 from halo_core._run.simulation import PROGRESS, REPLY, Request
 from halo_core._system.files import replace
 from halo_core._values.errors import HaloError, Unavailable
-from halo_core._values.programs import Program, RawValue
+from halo_core._values.programs import Program
 from halo_core._values.simulations import COUNTS, Simulated
 from halo_core._values.tensor_types import TensorType
 
@@ -42,13 +41,6 @@ class _TracedCard(SimulatedCard):
             vars(monitor).update(state)
 
 
-def _argument(value: RawValue) -> Any:
-    if not value.type:
-        return Tensor(tensors.read(value))
-    content = value.data.path.read_bytes() if value.data else bytes(value.type.nbytes)
-    return BufferView.of(content, value.type.shape, value.type.element)
-
-
 def _call(machine: SimulatedCard, program: Program, arguments: Sequence[Any]) -> list[BufferView]:
     for module in program.modules:
         machine.load(module.path)
@@ -58,7 +50,7 @@ def _call(machine: SimulatedCard, program: Program, arguments: Sequence[Any]) ->
 def _answer(request: Request) -> Ran:
     program, folder, trace = request.program, request.folder, request.trace
     parameters = [(scope, file.path) for scope, file in program.parameters]
-    arguments = [*map(_argument, program.inputs)]
+    arguments = [*map(interpreting.on_buffer, program.inputs)]
     if request.streams:
         _call(sampled := SampledCard(parameters), program, arguments)
         found = sampled.judge(

@@ -2,9 +2,10 @@
 
 import contextlib
 import itertools
+import re
 import shlex
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -12,7 +13,8 @@ from msgspec import structs
 
 from halo_core._build.programs import Build
 from halo_core._build.recipes import Recipe
-from halo_core._iree import compiler
+from halo_core._iree import compiler, cpus
+from halo_core._run.trials import Trial
 from halo_core._system import files, ownership
 from halo_core._system.progress import shown
 from halo_core._values.jobs import Job
@@ -29,6 +31,7 @@ class BugFolder:
 
     def __init__(self, path: Path) -> None:
         self.path, self._lines = path, list[str]()
+        self.prefix: Sequence[str] = ()  # Of each command, such as a time limit.
         path.mkdir(parents=True, exist_ok=True)
 
     @classmethod
@@ -59,6 +62,7 @@ class BugFolder:
         self._lines.append(text)
 
     def command(self, argv: Sequence[str], within: Path = Path()) -> None:
+        argv = [*self.prefix, *argv]
         words = [*map(shlex.quote, shown(argv))]
         text = (" \\\n  " if len(words) > 3 else " ").join(words).replace(" -o \\\n  ", " -o ")
         self.line(f"(cd {within} && {text})" if within.name else text)
@@ -116,7 +120,15 @@ class BugFolder:
         (self.path / "run.sh").chmod(0o755)
         return self.path / "run.sh"
 
-    def write_issue(self, job: Job, text: str) -> None:
+    def write_issue(
+        self,
+        trial: Trial,
+        title: str,
+        text: str,
+        sections: Iterable[tuple[str, str]] = (),
+        releases: str = "",
+    ) -> None:
+        """`sections` are headings with their Markdown. `releases` tells which others were tried."""
         ir = ""
         if (self.path / SOURCE).exists():
             with (self.path / SOURCE).open(encoding="utf-8", errors="replace") as file:
@@ -124,14 +136,30 @@ class BugFolder:
         fits = len(ir) < _MOST_CHARACTERS and 0 < ir.count("\n") <= _MOST_LINES and "\0" not in ir
         commands = "\n".join(self._lines)
         parts = [
-            f"### What happened?\n\n{job.label}:\n\n````\n{text.strip()}\n````",
+            f"# {title}",
+            f"### What happened?\n\n{fenced(f'{trial.job.label}:{chr(10)}{text}')}",
+            *(f"### {heading}\n\n{body}" for heading, body in sections),
             "### Steps to reproduce",
             *([f"`{SOURCE}`:\n\n```mlir\n{ir.rstrip()}\n```"] if fits else []),
             f"With the files of the attached folder, `run.sh` does this:\n\n```sh\n{commands}\n```",
-            f"### Version\n\n{toolchain_name(job)}",
+            f"### Version\n\n{_versions(trial)} {releases}".rstrip(),
         ]
         self.write("issue.md", "\n\n".join(parts) + "\n")
 
 
 def toolchain_name(job: Job) -> str:
     return f"IREE {job.toolchain.version}" if job.toolchain.version else "a local build"
+
+
+def fenced(text: str, language: str = "") -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text.strip(chr(10))}\n{fence}"
+
+
+def _versions(trial: Trial) -> str:
+    """Return the compiler's release and commit, and the CPU that `host` stands for."""
+    tool, workload = trial.build.whole()
+    commit = compiler.commit(trial.leases.cache.supervisor, trial.job.toolchain)
+    cpu = cpus.name(tool.host(workload.recipes))
+    sentence = f"{toolchain_name(trial.job)}{f', commit {commit}' if commit else ''}."
+    return f"{sentence} `host` is the CPU `{cpu}`." if cpu else sentence

@@ -10,15 +10,15 @@ T = TypeVar("T")
 Pass = Callable[[T], Iterable[T]]
 
 
-def reduce(value: T, passes: Sequence[Pass[T]], holds: Callable[[T], bool], tries: int) -> T:
-    """Return the smallest value found. Each pass may test `tries` values in all."""
-    for shrink in passes:
-        budget = iter(range(tries))
-        while True:
-            offers = (offer for _, offer in zip(budget, shrink(value), strict=False))
-            if not (smaller := [*itertools.islice(filter(holds, offers), 1)]):
-                break
-            (value,) = smaller
+def reduce(value: T, passes: Sequence[Pass[T]], holds: Callable[[T], bool]) -> T:
+    """Run the passes in turn until none finds a smaller value. A budget is for `holds` to keep."""
+    idle = 0
+    for shrink in itertools.cycle(passes):
+        idle += 1
+        while smaller := [*itertools.islice(filter(holds, shrink(value)), 1)]:
+            (value,), idle = smaller, 1
+        if idle == len(passes):
+            break
     return value
 
 

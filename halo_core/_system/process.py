@@ -95,6 +95,13 @@ class Supervisor:
         self._deadline = deadline
         self._end = time.monotonic() + (math.inf if deadline is None else deadline)
         self._stopped = threading.Event()
+        self._outer: Supervisor | None = None
+
+    def limited(self, *, timeout: float = math.inf, deadline: float | None = None) -> "Supervisor":
+        """Return one with shorter limits of its own, which also ends when this one does."""
+        inner = Supervisor(min(timeout, self.timeout), deadline)
+        inner._outer = self
+        return inner
 
     def stop(self) -> None:
         self._stopped.set()
@@ -105,6 +112,8 @@ class Supervisor:
 
     def check(self) -> None:
         """Raise if the run is over."""
+        if self._outer:
+            self._outer.check()
         if time.monotonic() > self._end:
             raise Stopped(f"the run reached its --deadline of {self._deadline:g} s.")
         if self.stopped:  # A pool of threads also stops the run when the deadline ends it.

@@ -10,9 +10,12 @@ from halo_core._cache.leases import Leases
 from halo_core._commands.bisect.search import Compare
 from halo_core._commands.compare.record import Comparison
 from halo_core._commands.compare.task import Comparator, plan
-from halo_core._commands.locate.record import Location
+from halo_core._commands.locate.record import Cure, Location
 from halo_core._commands.locate.task import Locator
 from halo_core._commands.repro import script as repro
+from halo_core._commands.tune.record import Standings
+from halo_core._commands.tune.tasks import UNTUNED, Race, score
+from halo_core._iree import backends
 from halo_core._judge import policy
 from halo_core._plan.registry import Registry
 from halo_core._run import deep
@@ -27,6 +30,8 @@ from halo_core._values.errors import Exhausted, HaloError, Stopped
 from halo_core._values.jobs import Job
 from halo_core._values.options import CompareOptions, SideOptions
 from halo_core._values.records import Record
+
+_RACE_SECONDS = 3
 
 Told = Callable[[Comparison, bool], None]  # Hears a comparison, and whether it is the journal's.
 
@@ -142,6 +147,29 @@ class Probes:
         if found.exhausted:
             raise Exhausted(found.message)
         return found
+
+    def restoring(self, label: str, good: str, bad: str, threshold: float) -> list[Cure]:
+        """Return the flags with which a slow toolchain is as quick as a good one, if there are any.
+
+        A short race picks among the device's own flags, and a comparison then has to agree.
+        """
+        base, head = (self.jobs(name)[label] for name in (good, bad))
+        axes = backends.of(head.place.device.driver).tuning_axes
+        choices = [tuple(f"--iree-{word}" for word in one.split()) for axis in axes for one in axis]
+        unit = [base, *(attrs.evolve(head, flags=(*head.flags, *flags)) for flags in choices)]
+        task = Race(seconds=_RACE_SECONDS, limit=self._deciding.budget, skips_errors=True)
+        (standings,) = Driver(self._session).ask([unit], task)
+        samples = standings.samples_ms if isinstance(standings, Standings) else {}
+        times = {place: score(own) for place, own in samples.items() if own}
+        near = [p for p in times if p and times[p] < (1 + threshold) * times.get(UNTUNED, 0)]
+        for flags in sorted((choices[place - 1] for place in near), key=len)[:2]:
+            deciding = structs.replace(self._deciding, threshold=threshold)
+            sides = SideOptions(good), SideOptions(bad, flags=flags)
+            pairs, compare = plan(self._session, *sides, deciding, timed_calls=True)
+            (found,) = self._driver.ask(pairs, attrs.evolve(compare, explains=False))
+            if isinstance(found, Comparison) and found.verdict in ("same", "faster"):
+                return [Cure(flags=list(flags))]
+        return []
 
     def locate(self, labels: Collection[str], toolchain: str, task: Locator) -> dict[str, Location]:
         jobs = self.jobs(toolchain) if labels else {}

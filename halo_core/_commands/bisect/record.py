@@ -4,6 +4,7 @@ from typing import ClassVar, Literal
 
 from msgspec import UNSET, Struct, UnsetType, field
 
+from halo_core._commands.locate.record import Cure
 from halo_core._values.records import (
     Figure,
     Record,
@@ -34,5 +35,6 @@ class Bisection(Record, kw_only=True):
     # Where `locate` finds the fault in the first bad release.
     dispatch: str | None = None
     pass_: str | None = field(default=None, name="pass")
+    cures: list[Cure] = []
     folder: str | None = None
     commits: list[str] | UnsetType = UNSET  # With `--repo`: each that touches the pass, as a line.

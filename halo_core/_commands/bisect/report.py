@@ -48,6 +48,7 @@ def _lines(record: Bisection) -> Iterator[str]:
         yield f"  dispatch: {record.dispatch}"
     if record.pass_:
         yield f"  pass: {record.pass_}"
+    yield from (f"  cure: {cure}" for cure in record.cures)
     yield from (f"  it was changed in {line[:12]}{line[40:]}" for line in record.commits or ())
     yield from (f"  {line[:300]}" for line in record.message.splitlines()[:12])
     if record.folder:

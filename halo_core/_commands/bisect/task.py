@@ -7,7 +7,7 @@ from halo_core._commands.bisect.candidates import Candidates
 from halo_core._commands.bisect.commits import Repository
 from halo_core._commands.bisect.probes import Probes, Reporter, Told, blamed
 from halo_core._commands.bisect.record import Bisection
-from halo_core._commands.bisect.search import ToolchainSearch
+from halo_core._commands.bisect.search import ToolchainSearch, least_step
 from halo_core._commands.compare import text as wording
 from halo_core._commands.compare.record import Comparison
 from halo_core._commands.locate.record import Location
@@ -17,6 +17,8 @@ from halo_core._system.folders import data_folder
 from halo_core._values.errors import UsageError
 from halo_core._values.options import CompareOptions
 from halo_core._values.records import now
+
+_RESTORED = 0.25
 
 
 def bisect(
@@ -71,6 +73,9 @@ def _explain(record: Bisection, session: Session, probes: Probes, threshold: flo
     if record.symptom == "slow":
         found = probes.one(label, step.last_good, step.first_bad, threshold, explains=True)
         record.dispatch, record.folder = blamed(found)[1], found.folder or None
+        # The time is restored if three quarters of the loss are gone, and little is left.
+        left = max(least_step(step.ratio, threshold), min(((step.ratio or 1) - 1) / 4, _RESTORED))
+        record.cures = probes.restoring(label, step.last_good, step.first_bad, left)
         return
     located = probes.locate([label], step.first_bad, Reporter(folder=data_folder() / "faults"))[
         label
@@ -79,5 +84,5 @@ def _explain(record: Bisection, session: Session, probes: Probes, threshold: flo
         session.warn(f"the fault in {step.first_bad} was not located: {located.message}")
     else:
         record.dispatch, record.folder = located.dispatch, located.folder
-        record.pass_ = located.pass_
+        record.pass_, record.cures = located.pass_, located.cures
         record.fault, record.message = located.fault, located.message

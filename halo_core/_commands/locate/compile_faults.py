@@ -10,6 +10,7 @@ from msgspec import structs
 from halo_core._build.recipes import Recipe
 from halo_core._commands.locate import passes, reproducer
 from halo_core._commands.locate.inquiry import Inquiry
+from halo_core._commands.locate.isolation import Symptom
 from halo_core._commands.locate.record import Location
 from halo_core._iree import compiler as iree_compiler
 from halo_core._iree import phases, tracing
@@ -40,14 +41,16 @@ def find(inquiry: Inquiry) -> Location:
     name, error = next(iter(errors.items()))
     isolator = inquiry.isolator(module)
     names = [*map(tracing.dispatch_name, isolator.sites)]
-    alone = isolator.smallest(names.index(name), None, "compile", error) if name in names else None
-    inquiry.notes.append(f"{name} does not compile: {alone.error if alone else error}")
+    symptom = Symptom("compile", error)
+    alone = isolator.of_dispatch(names.index(name), None, symptom) if name in names else None
+    inquiry.notes.append(f"{name} does not compile: {alone.last.error if alone else error}")
     if alone:
-        if not isinstance(error, Hang):
-            found = inquiry.blame(
-                found, passes.failing(alone.build, alone.build.whole()[1].recipes[0])
-            )
-        return inquiry.report(found, alone)
+        built = alone.last.build
+        if isinstance(error, Hang):
+            culprit, _ = passes.hanging(built, built.whole()[1].recipes[0]) or (None, None)
+        else:
+            culprit = passes.failing(built, built.whole()[1].recipes[0])
+        return inquiry.report(inquiry.blame(found, culprit), alone)
     return inquiry.conclude(
         found, lambda folder: reproducer.write_executable(folder, recipe, sources[name], flags)
     )
@@ -55,15 +58,22 @@ def find(inquiry: Inquiry) -> Location:
 
 def _hanging(inquiry: Inquiry) -> Location | None:
     """Find a hang before code generation in one more compile: each takes the whole timeout."""
-    trial = inquiry.trial
-    compiler, workload = trial.build.whole()
-    stuck = (passes.hanging(trial.build, compiler, recipe) for recipe in workload.recipes)
-    culprit, phase = next(filter(None, stuck), (None, None))
-    if phase not in phases.BEFORE_CODEGEN:
+    trial, recipes = inquiry.trial, inquiry.trial.build.whole()[1].recipes
+    stuck = ((n, passes.hanging(trial.build, recipe)) for n, recipe in enumerate(recipes))
+    module, hang = next((pair for pair in stuck if pair[1]), (0, None))
+    if not hang or hang[1] not in phases.BEFORE_CODEGEN:
         return None
+    (culprit, phase), part = hang, None
+    assert isinstance(trial.error, Hang)
+    if not inquiry.is_short(module):
+        part = inquiry.isolator(module).of_source(Symptom("compile", trial.error))
+    again = part and passes.hanging(part.last.build, part.last.build.whole()[1].recipes[0])
+    if again and again[0].name == culprit.name:
+        culprit = again[0]
+    else:
+        part = None
     inquiry.notes.append(str(trial.error))
-    found = inquiry.blame(Location(kind="compile", phase=phase), culprit)
-    return inquiry.conclude(found, lambda folder: reproducer.write(folder, trial))
+    return inquiry.report(inquiry.blame(Location(kind="compile", phase=phase), culprit), part)
 
 
 def _fails(work: Callable[..., object], *arguments: object) -> bool:
@@ -81,11 +91,10 @@ def _failing_phase(
     (compiler, workload), error = trial.build.whole(), trial.error
     recipe = workload.recipes[module]
     if isinstance(error, Failure) and not isinstance(error, Hang):
-        if names is phases.BEFORE_CODEGEN:
-            alone = inquiry.isolator(module).smallest_source(error)
-        small = alone.build.whole()[1].recipes[0] if alone else recipe
+        alone = inquiry.isolator(module).of_source(Symptom("compile", error))
+        small = alone.last.build.whole()[1].recipes[0] if alone else recipe
         found = inquiry.blame(found, passes.failing(trial.build, small))
-    inquiry.notes.append(str(alone.error if alone else error))
+    inquiry.notes.append(str(alone.last.error if alone else error))
     _, first = bisect(names, lambda phase: _fails(compiler.ir, recipe, phase, *phases.BRIEF))
     if first < len(names):
         return inquiry.report(structs.replace(found, phase=names[first]), alone)

@@ -1,4 +1,4 @@
-"""The reduction passes for a dispatch's reproducer. Each yields smaller candidates."""
+"""The reduction passes for a reproducer, in any dialect. Each yields smaller candidates."""
 
 import itertools
 import re
@@ -7,22 +7,24 @@ from collections.abc import Iterator, Mapping, Sequence
 import attrs
 import numpy as np
 
-from halo_core import _interpreter
 from halo_core._interpreter import Array
-from halo_core._ir import DYNAMIC, Block, Op, Type, Value
+from halo_core._ir import Block, Op, Type, Value
 from halo_core._ir.editing import clone, needed
+from halo_core._iree.source_parts import is_tensor, is_trivial, unread
 from halo_core._iree.standalone import Standalone
 from halo_core._search.reduction import halves
 
-_SIZES = re.compile(r"tensor<[\d?x]*|static_(?:sizes|output_shape) = array<i64: .*?>|\d+ : index$")
+_SIZES = re.compile(
+    r"tensor<[\d?x]+|vtensor<\[[\d?,]*|^value = \d+ : (?:index|i64)$"
+    r"|^(?:static_sizes|static_output_shape|limit_indices|slice_sizes) = array<i64: .*?>"
+)
 
 
 @attrs.frozen(eq=False)
 class Reproducer:
     function: Standalone
-    inputs: Mapping[Value, Array]  # A compile needs none.
+    inputs: Mapping[Value, Array]  # For what is, or may become, an argument. A compile needs none.
     flags: Sequence[str]
-    is_source: bool = False  # Whether it is cut from the source, and not from a dispatch.
 
     def changed(self, **parts: object) -> "Reproducer":
         function = attrs.evolve(self.function, **parts)  # type: ignore[arg-type]
@@ -34,22 +36,49 @@ def fewer_flags(whole: Reproducer) -> Iterator[Reproducer]:
         yield attrs.evolve(whole, flags=[flag for flag in whole.flags if flag not in part])
 
 
-def earlier_results(whole: Reproducer) -> Iterator[Reproducer]:
-    """Stop at an earlier operation."""
-    return (whole.changed(results=op.results) for op in _work(whole.function)[:-1])
+def fewer_results(whole: Reproducer) -> Iterator[Reproducer]:
+    results = whole.function.results
+    for part in (part for part in halves(range(len(results))) if len(part) < len(results)):
+        yield whole.changed(results=[value for n, value in enumerate(results) if n not in part])
 
 
-def later_arguments(whole: Reproducer) -> Iterator[Reproducer]:
-    """Start at a later operation, with random values in place of what an earlier one gives."""
-    function, random = whole.function, np.random.default_rng(0)
-    for op in reversed(_work(function)[:-1]):
-        (value, *others), type = op.results, op.types[0]
-        if others or DYNAMIC in type.shape or type.element not in ("f16", "bf16", "f32"):
-            continue
-        array = random.uniform(-1, 1, type.shape).astype(_interpreter.dtype(type.element))
-        ops = [other for other in function.ops if other is not op]
-        smaller = whole.changed(arguments={**function.arguments, value: -1}, ops=ops)
-        yield attrs.evolve(smaller, inputs={**whole.inputs, value: array})
+def shorter(whole: Reproducer) -> Iterator[Reproducer]:
+    """Keep the first half of the operations, then three quarters, and so on."""
+    function, work = whole.function, _work(whole.function)
+    dropped = len(work)
+    while dropped := dropped // 2:
+        kept = function.ops[: function.ops.index(work[-dropped - 1]) + 1]
+        ends = [value for op in kept if op in work for value in op.results]
+        wanted = {*function.results, *unread(kept)}
+        yield whole.changed(ops=kept, results=[value for value in ends if value in wanted])
+
+
+def as_arguments(whole: Reproducer) -> Iterator[Reproducer]:
+    """Take what some operations give as arguments."""
+    function = whole.function
+    inner = [
+        op
+        for op in _work(function)
+        if all(is_tensor(v) and v not in function.results for v in op.results)
+        and (not whole.inputs or all(value in whole.inputs for value in op.results))
+    ]
+    for part in halves(inner):
+        given = dict.fromkeys((value for op in part for value in op.results), -1)
+        ops = [op for op in function.ops if op not in part]
+        yield whole.changed(arguments={**function.arguments, **given}, ops=ops)
+
+
+def bypassed(whole: Reproducer) -> Iterator[Reproducer]:
+    """Pass an operand on in place of the result of the operation that reads it."""
+    function = whole.function
+    for op in _work(function):
+        same = (value for value in op.operands if [value.type] == op.types)
+        if operand := next(same, None):
+            values = {op.results[0]: operand}
+            ops = [clone(other, values) for other in function.ops if other is not op]
+            smaller = whole.changed(ops=ops, results=[values.get(v, v) for v in function.results])
+            kept = {values[v]: array for v, array in whole.inputs.items() if v in values}
+            yield attrs.evolve(smaller, inputs={**kept, **whole.inputs})
 
 
 def shorter_bodies(whole: Reproducer) -> Iterator[Reproducer]:
@@ -74,7 +103,7 @@ def shorter_bodies(whole: Reproducer) -> Iterator[Reproducer]:
 def smaller_shapes(whole: Reproducer) -> Iterator[Reproducer]:
     """Shrink every axis of one size. The IR may then be invalid, which is another fault."""
     shapes = [
-        whole.inputs[value].shape if value in whole.inputs else value.type.shape
+        whole.inputs[value].shape if value in whole.inputs else _sizes(value.type)
         for value in whole.function.arguments
     ]
     sizes = sorted({size for shape in shapes for size in shape if size > 1})
@@ -83,11 +112,18 @@ def smaller_shapes(whole: Reproducer) -> Iterator[Reproducer]:
             yield _resized(whole, size, size // divisor)
 
 
-PASSES = (fewer_flags, earlier_results, later_arguments, shorter_bodies, smaller_shapes)
+PASSES = (
+    *(fewer_results, shorter, as_arguments, bypassed),
+    *(fewer_flags, shorter_bodies, smaller_shapes),
+)
 
 
 def _work(function: Standalone) -> list[Op]:
-    return [op for op in function.ops if re.match(r"(linalg|iree_linalg_ext)\.(?!fill)", op.name)]
+    return [op for op in function.ops if not is_trivial(op)]
+
+
+def _sizes(type: Type) -> list[int]:
+    return [int(size) for size in re.findall(r"(?<=[<x\[,])\d+(?=[x,\]])", type.text)]
 
 
 def _bypass(op: Op) -> Value | None:
@@ -99,21 +135,22 @@ def _bypass(op: Op) -> Value | None:
 
 def _resized(whole: Reproducer, old: int, new: int) -> Reproducer:
     def edit(text: str) -> str:
-        number = rf"(?:(?<=[<x ])|^){old}(?!\d)"
+        number = rf"(?<=[<x ,\[]){old}(?!\d)"
         return _SIZES.sub(lambda found: re.sub(number, str(new), found[0]), text)
 
     function = whole.function
     values = {value: Value(Type.parse(edit(value.type.text))) for value in function.arguments}
     ops = [clone(op, values, edit) for op in function.ops]
-    smaller = Standalone(
-        {values[value]: place for value, place in function.arguments.items()},
-        ops,
-        [values[value] for value in function.results],
-        [clone(op, {}, edit) for op in function.symbols],
+    smaller = attrs.evolve(
+        function,
+        arguments={values[value]: place for value, place in function.arguments.items()},
+        ops=ops,
+        results=[values[value] for value in function.results],
+        symbols=[clone(op, {}, edit) for op in function.symbols],
     )
     inputs = {
         values[value]: np.asarray(array[tuple(slice(new if n == old else n) for n in array.shape)])
         for value, array in whole.inputs.items()
-        if value in function.arguments
+        if value in values
     }
     return Reproducer(smaller, inputs, whole.flags)

@@ -2,7 +2,7 @@
 
 from typing import ClassVar, Literal
 
-from msgspec import UNSET, UnsetType, field
+from msgspec import UNSET, Struct, UnsetType, field
 
 from halo_core._values.records import (
     Outcome,
@@ -11,6 +11,16 @@ from halo_core._values.records import (
 from halo_core._values.schema import Number
 
 _LOCATED: dict[str, Outcome] = {"clean": "pass", "unjudged": "unchecked"}
+
+
+class Cure(Struct, omit_defaults=True):
+    """A change under which the result is right: flags, or the dispatch's lowering config."""
+
+    flags: list[str] | UnsetType = UNSET
+    config: str | UnsetType = UNSET
+
+    def __str__(self) -> str:
+        return self.config or " ".join(self.flags or ())
 
 
 class Location(Record, kw_only=True):
@@ -25,6 +35,10 @@ class Location(Record, kw_only=True):
     phase: str | None = None
     pass_: str | None = field(default=None, name="pass")
     pass_run: int | None = None
+    diff: str | UnsetType = UNSET  # What the pass changed.
+    operation: str | None = None
+    needs: list[str] = []
+    cures: list[Cure] = []
     dispatch: str | None = None
     dispatches: list[str] = []
     reference: str | UnsetType = UNSET

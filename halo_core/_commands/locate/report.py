@@ -9,7 +9,7 @@ from halo_core._reports import failures, figures
 from halo_core._reports.section import Section
 from halo_core._reports.table import Paint
 
-_FAULTS = {
+FAULTS = {
     "wrong": "A wrong result",
     "compile": "A compile failure",
     "crash": "A crash",
@@ -26,10 +26,12 @@ def finding(record: Location) -> str:
         return f"No fault; {checked}"
     if record.verdict == "unjudged":
         return f"No fault was found, but not everything was judged; {checked}"
-    fault = _FAULTS.get(record.kind or "", "A fault")
+    fault = FAULTS.get(record.kind or "", "A fault")
     if record.dispatch:
         others = len(record.dispatches) - 1
         return f"{fault} in {record.dispatch}" + (f", and in {others} more." if others > 0 else ".")
+    if record.operation and record.phase == "input":
+        return f"{fault} in the front end's lowering of {record.operation}."
     if record.pass_:
         return f"{fault} in the pass {record.pass_}."
     if record.phase:
@@ -46,6 +48,9 @@ def details(found: Location) -> Iterator[str]:
         yield f"  kind: {found.kind}, phase: {found.phase}"
     if found.pass_:
         yield f"  pass: {found.pass_}" + (f", run {found.pass_run}" if found.pass_run else "")
+    yield from [f"  operation: {found.operation}"] * bool(found.operation)
+    yield from (f"  needs: {flag}" for flag in found.needs)
+    yield from (f"  cure: {cure}" for cure in found.cures)
     yield from (f"  dispatch: {name}" for name in found.dispatches)
     yield from (f"  {line[:300]}" for line in found.message.splitlines()[:12])
     yield from (f"  not judged: {name}: {reason}" for name, reason in found.left_out.items())

@@ -12,14 +12,16 @@ from msgspec import structs
 from halo_core import _interpreter
 from halo_core._build import tensors
 from halo_core._build.recipes import Recipe
+from halo_core._commands.locate.isolation import hang_limit
 from halo_core._interpreter import Expected
 from halo_core._iree import checker, runtime, toolchains, wrappers
 from halo_core._judge import interpreting
 from halo_core._run.trials import Trial
 from halo_core._search.bug_folder import SOURCE, BugFolder
-from halo_core._values.errors import Failure
+from halo_core._values.errors import Failure, Hang
 from halo_core._values.programs import LocalFile
 from halo_core._values.tensor_types import TensorType
+from halo_core._values.toolchain import Toolchain
 
 _CHECK = (
     "The last commands hold each result against its right values, with a limit for each element.\n"
@@ -32,6 +34,8 @@ def write(folder: BugFolder, trial: Trial) -> None:
 
     Each result is held against the limits that showed its fault, or else the interpreter's.
     """
+    if isinstance(trial.error, Hang):
+        folder.prefix = ("timeout", f"{trial.leases.cache.supervisor.timeout:g}")
     modules = folder.add_compiles(trial.build, SOURCE)
     if trial.build.program:
         _call(folder, trial, modules)
@@ -50,8 +54,8 @@ def write_executable(folder: BugFolder, recipe: Recipe, source: Path, flags: Seq
     folder.write_script()
 
 
-def try_script(folder: BugFolder, trial: Trial) -> int | None:
-    """Return the status of the script with the trial's tools, if it can be run here."""
+def try_script(folder: BugFolder, trial: Trial, toolchain: Toolchain | None = None) -> int | None:
+    """Return the status of the script with the trial's tools or others, if it can be run here."""
     job, leases = trial.job, trial.leases
     if trial.build.program and (job.place.host or job.place.is_emulated):
         return None
@@ -60,10 +64,15 @@ def try_script(folder: BugFolder, trial: Trial) -> int | None:
         Path(target).symlink_to(Path(source).absolute())
 
     leases.log.say("trying run.sh")
+    supervisor = leases.cache.supervisor
+    if isinstance(trial.error, Hang):
+        supervisor = supervisor.limited(timeout=hang_limit(trial))
     copy = shutil.copytree(folder.path, leases.scratch() / "copy", copy_function=link)
-    path = os.pathsep.join([toolchains.search_path(job.toolchain), os.environ.get("PATH", ""), "/"])
+    path = os.pathsep.join(
+        [toolchains.search_path(toolchain or job.toolchain), os.environ.get("PATH", ""), "/"]
+    )
     try:
-        return leases.cache.supervisor.run(["env", f"PATH={path}", "sh", copy / "run.sh"]).status
+        return supervisor.run(["env", f"PATH={path}", "sh", copy / "run.sh"]).status
     except Failure:  # It hangs, as the job did.
         return 1
 

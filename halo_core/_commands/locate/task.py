@@ -108,10 +108,7 @@ def locate(job: Job, leases: Leases, registry: Registry, folder: Path) -> Locati
     with trial.runner.sharing():
         find = run_faults.find if trial.build.program else compile_faults.find
         found = find(Inquiry(trial, registry, folder))
-    found.dispatch = found.dispatches[0] if found.dispatches else None
     found.reference = trial.findings.reference or UNSET
-    if found.kind and isinstance(trial.error, Hang):
-        found.kind = "hang"
     if found.kind:
         own = trial.fault or Fault(symptom="wrong", signature="")
         found.fault = diagnostics.in_dispatch(own, found.dispatch)

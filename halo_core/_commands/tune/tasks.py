@@ -1,6 +1,5 @@
 """The two steps that `tune` repeats: checking a candidate, and racing those that are right."""
 
-import copy
 import functools
 import math
 import random
@@ -22,7 +21,6 @@ from halo_core._run.timing import Sampler, calibrated
 from halo_core._run.trials import Trial
 from halo_core._search import sampling
 from halo_core._system.faults import as_halo_error
-from halo_core._system.process import Supervisor
 from halo_core._values.errors import Failure, Stopped
 from halo_core._values.jobs import Job
 from halo_core._values.records import Record
@@ -31,18 +29,6 @@ UNTUNED = 0  # Its place in every unit.
 
 _FIRST_LAUNCHES, _MOST_LAUNCHES = 4, 16  # Of one job in one round.
 _HOPELESS = 4  # Times the best first launch.
-
-
-class _Limited(Supervisor):
-    """Ends its tools at a time of its own, as well as when the run ends."""
-
-    def __init__(self, run: Supervisor, seconds: float) -> None:
-        super().__init__(run.timeout, seconds)
-        self._run = run
-
-    def check(self) -> None:
-        self._run.check()
-        super().check()
 
 
 @attrs.frozen(kw_only=True)
@@ -55,8 +41,7 @@ class _LimitedTask(Task):
         return type(self).__name__
 
     def _check(self, job: Job, leases: Leases, registry: Registry, *, keep: bool) -> Trial:
-        leases.cache = copy.copy(leases.cache)
-        leases.cache.supervisor = _Limited(leases.cache.supervisor, self.limit)
+        leases.cache = leases.cache.limited(deadline=self.limit)
         return trials.check(
             job, self.goal, leases, registry, budget=policy.QUICK, keep_results=keep
         )
@@ -103,6 +88,7 @@ class Race(_LimitedTask):
     record: ClassVar[type[Record]] = Standings
 
     seconds: float
+    skips_errors: bool = False  # Whether a job that cannot be tried only drops out.
 
     def prepare(self, job: Job, leases: Leases, registry: Registry) -> Trial:
         return self._check(job, leases, registry, keep=False)
@@ -115,7 +101,7 @@ class Race(_LimitedTask):
         record = Standings(case=untuned.job.case.name)
         try:
             for place, trial in enumerate(prepared):
-                if isinstance(trial.error, Failure):
+                if isinstance(trial.error, Failure) or (trial.error and self.skips_errors):
                     record.failures[place] = str(trial.error)
                 elif trial.error:
                     raise trial.error

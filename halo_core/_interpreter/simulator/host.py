@@ -40,11 +40,12 @@ class BufferView(NamedTuple):
 class HostModule(Instance):
     """A host program, with its executables."""
 
-    def __init__(self, machine: "SimulatedCard", path: Path) -> None:
-        self.ir = _ir.read(path, emptied=kernels.LOWERED)
+    def __init__(self, machine: "SimulatedCard", ir: IrModule, folder: Path | None = None) -> None:
+        """`folder` has the kernels."""
+        self.ir = ir
         super().__init__(self.ir, machine.parameters, {one.name: one for one in machine.modules})
         self.machine, self.number = machine, len(machine.modules)
-        self._dumps = kernels.dumps(path.parent)
+        self._dumps = kernels.dumps(folder) if folder else {}
         self.kernel = functools.cache(self._kernel)
 
     def _kernel(self, executable: str, name: str) -> Kernel:
@@ -63,7 +64,7 @@ class HostModule(Instance):
         """Return the export whose condition holds, of the one named and those it falls back to."""
         executable, variant, name = entry_point
         exports = self.ir.op.symbols[executable].symbols[variant].symbols
-        while (export := exports[name]).regions[1]:
+        while any((export := exports[name]).regions[1:]):
             if int(Frame(self).run(export.regions[1], [None, *workload])[0]):
                 break
             name = export.attributes["condition_fallback"][0]
@@ -89,8 +90,11 @@ class HostModule(Instance):
             log=self.machine.log,
         )
         if launch.workgroups:
-            kernel = functools.partial(self.kernel, entry_point[0], export.symbol)
-            self.machine.on_launch(self.number, launch, kernel)
+            self.launch(launch, entry_point[0], export.symbol)
+
+    def launch(self, launch: Launch, executable: str, function: str) -> None:
+        kernel = functools.partial(self.kernel, executable, function)
+        self.machine.on_launch(self.number, launch, kernel)
 
 
 class SimulatedCard:
@@ -105,7 +109,7 @@ class SimulatedCard:
 
     def load(self, path: Path) -> None:
         """Add a module that `kernels.command` wrote, after those that it imports."""
-        self.modules.append(HostModule(self, path))
+        self.modules.append(HostModule(self, _ir.read(path, emptied=kernels.LOWERED), path.parent))
         self.modules[-1].initialize()
 
     def call(self, function: str, arguments: Sequence[Any]) -> list[BufferView]:

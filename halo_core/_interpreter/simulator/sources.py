@@ -6,11 +6,11 @@ from typing import NamedTuple
 from halo_core._interpreter.control import Binding
 from halo_core._interpreter.elements import Array
 from halo_core._interpreter.errors import Unsupported
-from halo_core._interpreter.frame import Frame, operator
+from halo_core._interpreter.frame import Frame
 from halo_core._interpreter.program import Instance
 from halo_core._interpreter.simulator.threads import Launch
 from halo_core._interpreter.tensor import Tensor, undefined
-from halo_core._ir import IrModule, Op
+from halo_core._ir import IrModule, Type
 
 # Returns an operand's elements, given its shape and its element type.
 Make = Callable[[tuple[int, ...], str], Array]
@@ -28,18 +28,14 @@ class _Slot(NamedTuple):
     make: Make
     operands: dict[tuple[int, int], BoundTensor]
 
-
-@operator("stream.binding.subspan")
-def subspan(frame: Frame, op: Op, slot: _Slot, offset: Tensor, *sizes: Tensor) -> Binding:
-    type, key = op.types[0], (slot.number, int(offset))
-    if "#iree_encoding" in type.text:
-        raise Unsupported("its operands are data-tiled, in layouts that only its kernel knows.")
-    if key not in slot.operands:
-        shape = type.sizes(iter(sizes))
-        given = None if "<writeonly:" in type.text else slot.make(shape, type.element)
-        before = undefined(shape, type.element) if given is None else Tensor(given)
-        slot.operands[key] = BoundTensor(type.element, given, before, Binding(before))
-    return slot.operands[key].binding
+    def view(self, type: Type, offset: int, shape: tuple[int, ...]) -> Binding:
+        if "#iree_encoding" in type.text:
+            raise Unsupported("its operands are data-tiled, in layouts that only its kernel knows.")
+        if (key := (self.number, offset)) not in self.operands:
+            given = None if "<writeonly:" in type.text else self.make(shape, type.element)
+            before = undefined(shape, type.element) if given is None else Tensor(given)
+            self.operands[key] = BoundTensor(type.element, given, before, Binding(before))
+        return self.operands[key].binding
 
 
 class Sources:

@@ -17,7 +17,7 @@ from halo_core._ir import Op, Symbol, Type
 from halo_core._values.errors import UsageError
 
 Resources = Sequence[Resource]
-_NOW = Tensor(0)  # Every timepoint.
+NOW = Tensor(0)  # Every timepoint.
 
 
 def _module(frame: Frame) -> HostModule:
@@ -33,7 +33,7 @@ def _machine(frame: Frame) -> SimulatedCard:
 @operator("stream.timepoint.export", "stream.timepoint.chain_external", "hal.encoding_type")
 @operator("stream.resource.dealloca", "stream.resource.retain", "stream.resource.release")
 @operator("stream.cmd.flush", "stream.cmd.invalidate", "stream.cmd.discard", "hal.buffer.assert")
-@operator("hal.device.allocator", "hal.device.resolve", "stream.yield")
+@operator("hal.device.allocator", "hal.device.resolve")
 def nothing(
     frame: Frame,
     op: Op,
@@ -44,10 +44,10 @@ def nothing(
     memory_types: Any = None,
     buffer_usage: Any = None,
 ) -> list[Tensor]:
-    return [_NOW] * len(op.results)
+    return [NOW] * len(op.results)
 
 
-@operator("hal.return")
+@operator("hal.return", "stream.yield")
 def return_(frame: Frame, op: Op, *values: Any) -> list[Any]:
     return list(values)
 
@@ -70,7 +70,7 @@ def await_(frame: Frame, op: Op, resources: Resources, *_: Values, sync: bool = 
 
 @operator("stream.timepoint.barrier")
 def barrier(frame: Frame, op: Op, resource: Resource, _: Tensor) -> list[Any]:
-    return [resource, _NOW]
+    return [resource, NOW]
 
 
 @operator("stream.resource.alloc", "stream.resource.alloca")
@@ -85,9 +85,7 @@ def allocate(
     if int(size) > _machine(frame).most_bytes:
         raise OverBudget("the program is too large to simulate.")
     is_zeroed = op.name.endswith("alloc") and not uninitialized
-    return [Resource(Buffer(int(size), content=b"" if is_zeroed else None)), _NOW][
-        : len(op.results)
-    ]
+    return [Resource(Buffer(int(size), content=b"" if is_zeroed else None)), NOW][: len(op.results)]
 
 
 @operator("stream.resource.subview")
@@ -131,7 +129,7 @@ def load_parameters(
 ) -> list[Any]:
     scope, keys, offsets, sizes, _ = _named(groups, source_scope, source_keys)
     pieces = zip(keys, offsets, sizes, strict=True)
-    return [*(Resource(_weight(frame, scope, *piece)) for piece in pieces), _NOW]
+    return [*(Resource(_weight(frame, scope, *piece)) for piece in pieces), NOW]
 
 
 @operator("stream.cmd.parameter.gather", "stream.parameter.gather")
@@ -142,13 +140,13 @@ def gather_parameters(
     for key, offset, place, size in zip(keys, offsets, places, sizes, strict=True):
         source = Resource(_weight(frame, scope, key, offset, size))
         copy(frame, op, source, size, Tensor(0), target, size, place, size)
-    return _NOW
+    return NOW
 
 
 @operator("stream.cmd.execute", "stream.cmd.concurrent", "stream.cmd.serial")
 def execute(frame: Frame, op: Op, resources: Resources = (), *_: Values, once: bool = False) -> Any:
     frame.run(op.regions[0], resources)
-    return _NOW
+    return NOW
 
 
 @operator("stream.cmd.fill")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from halo_core import Call, Case, Importer, Reference, hookimpl
+from halo_core import Call, Case, Importer, Operation, Reference, hookimpl
 
 _RUNTIME = "onnxruntime"
 
@@ -24,7 +24,9 @@ def halo_importers() -> Iterator[Importer]:
 
 @hookimpl
 def halo_references() -> Iterator[Reference]:
-    yield Reference(_RUNTIME, _compute, version=_version(_RUNTIME), load=_load)
+    yield Reference(
+        _RUNTIME, _compute, version=_version(_RUNTIME), load=_load, operations={"onnx.": _operation}
+    )
 
 
 @hookimpl
@@ -56,3 +58,9 @@ def _load(call: Call, threads: int) -> Callable[[], object]:
     from halo_plugin_onnx import _runtime
 
     return _runtime.load(call, threads)
+
+
+def _operation(operation: Operation) -> Sequence[Any]:
+    from halo_plugin_onnx import _runtime
+
+    return _runtime.compute_node(operation)

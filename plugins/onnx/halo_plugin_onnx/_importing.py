@@ -38,6 +38,9 @@ _ELEMENTS = {
 # The importer's errors seldom say which node they are about, but its frames do.
 _RUN_IMPORTER = """
 import runpy, sys, traceback
+from iree.compiler.ir import Operation
+plain = Operation.get_asm  # With locations, each operation keeps the name of its node.
+Operation.get_asm = lambda op, **options: plain(op, **options | {"enable_debug_info": True})
 try:
     runpy.run_module("iree.compiler.tools.import_onnx", run_name="__main__")
 except Exception as error:
@@ -60,6 +63,8 @@ def to_mlir(
     _dimensions.fix(model, dims, shapes)
     model = _model.upgraded(model)
     _model.name_weights_apart(model)
+    for number, node in enumerate(model.graph.node):
+        node.name = node.name or f"node {number}"
     model.graph.name = model.graph.name or "main"
     (folder / "module.json").write_text(json.dumps(_about(model)))
     flags = ["-o", str(folder / "module.mlir")]

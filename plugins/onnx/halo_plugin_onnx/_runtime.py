@@ -4,30 +4,28 @@ import contextlib
 import ctypes
 import functools
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 import onnxruntime
-from onnx import helper
+from onnx import helper, numpy_helper
 
-from halo_core import Call, UsageError
+from halo_core import Call, Operation, UsageError
 from halo_plugin_onnx import _model
 
 _OLDEST_OPSET = 7  # That ONNX Runtime has operators for.
+_PREFIX = "torch.onnx."  # Of a node's attributes, once it is imported.
 _RANDOM = re.compile("Random|Bernoulli|Multinomial|Dropout")
 
 
 def compute(call: Call) -> list[Any]:
     """Return the outputs of the graph as it is written, since a rewrite may change its numbers."""
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1  # Other jobs run beside it.
     model, files = _read(call)
     with _explained():
-        run = _prepared(model, files, call, options)
+        run = _prepared(model, files, call.inputs, _unoptimised())
         results = list(map(_array, run()))
         drawn = {node.op_type for node in _model.nodes(model) if _RANDOM.match(node.op_type)}
         again = map(_array, run()) if drawn else results
@@ -39,12 +37,50 @@ def compute(call: Call) -> list[Any]:
     return results
 
 
+def _unoptimised() -> Any:
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1  # Other jobs run beside it.
+    return options
+
+
+def compute_node(operation: Operation) -> list[Any]:
+    """Return the outputs of one imported node, which is made into a model again."""
+    kind, given = operation.name.removeprefix("onnx."), operation.attributes
+    own = {key.removeprefix(_PREFIX): value for key, value in given.items() if _PREFIX in key}
+    if kind == "Constant" and "value" in own:
+        return [own["value"]]
+    if _RANDOM.match(kind) and kind != "Dropout":
+        raise UsageError("its results are random.")
+    names = [f"x{n}" * (array is not None) for n, array in enumerate(operation.operands)]
+    arrays = {name: a for name, a in zip(names, operation.operands, strict=True) if name}
+    outputs = [f"y{number}" for number in range(operation.result_count)]
+    attributes: Any = {
+        key: numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
+        for key, value in own.items()
+        if not isinstance(value, list) or value
+    }
+    inputs = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape)
+        for name, a in arrays.items()
+    ]
+    node = helper.make_node(kind, names, outputs, **attributes)
+    graph = helper.make_graph([node], kind, inputs, [onnx.ValueInfoProto(name=y) for y in outputs])
+    opsets = [helper.make_opsetid("", given["torch.onnx_meta.opset_version"])]
+    version = max(
+        helper.find_min_ir_version_for(opsets), given.get("torch.onnx_meta.ir_version", 0)
+    )
+    model = helper.make_model(graph, opset_imports=opsets, ir_version=version)
+    with _explained():
+        return list(map(_array, _prepared(model, {}, [*arrays.values()], _unoptimised())()))
+
+
 def load(call: Call, threads: int) -> Callable[[], object]:
     """Return a function that makes the call, with ONNX Runtime's default optimisations."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     with _explained():
-        return _prepared(*_read(call), call, options)
+        return _prepared(*_read(call), call.inputs, options)
 
 
 def _read(call: Call) -> tuple[onnx.ModelProto, Mapping[str, Path]]:
@@ -55,7 +91,7 @@ def _read(call: Call) -> tuple[onnx.ModelProto, Mapping[str, Path]]:
 
 
 def _prepared(
-    model: onnx.ModelProto, files: Mapping[str, Path], call: Call, options: Any
+    model: onnx.ModelProto, files: Mapping[str, Path], inputs: Sequence[Any], options: Any
 ) -> Callable[[], Any]:
     options.log_severity_level = 4  # Its errors are raised too.
     if files:
@@ -65,7 +101,7 @@ def _prepared(
     session = onnxruntime.InferenceSession(
         model.SerializeToString(), options, providers=["CPUExecutionProvider"]
     )
-    pairs = zip(_model.arguments(model), call.inputs, strict=True)
+    pairs = zip(_model.arguments(model), inputs, strict=True)
     feeds = {value.name: _value(array, value) for value, array in pairs}
     return functools.partial(session.run_with_ort_values, None, feeds)
 
