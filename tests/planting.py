@@ -20,6 +20,16 @@ func.func @main(%a: tensor<?x8xf32>, %b: tensor<8x16xf32>, %s: f32) -> tensor<?x
   return %r : tensor<?x16xf32>
 }
 """
+# IREE 3.4 swaps the parts of this concatenation, unless it is traced.
+CONCATENATION = """\
+func.func @main(%x: tensor<1x3xf32>) -> tensor<1x4xf32> {
+  %s = tensor.extract_slice %x[0, 1] [1, 2] [1, 1] : tensor<1x3xf32> to tensor<1x2xf32>
+  %square = arith.mulf %s, %s : tensor<1x2xf32>
+  %cube = arith.mulf %s, %square : tensor<1x2xf32>
+  %r = tensor.concat dim(1) %cube, %square : (tensor<1x2xf32>, tensor<1x2xf32>) -> tensor<1x4xf32>
+  return %r : tensor<1x4xf32>
+}
+"""
 DYNAMIC_JOB = ("dynamic.mlir", "--input=5x8xf32=random", "--input=8x16xf32=random", "--input=2")
 
 

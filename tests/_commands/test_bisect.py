@@ -88,6 +88,17 @@ def test_a_slowdown_ends_with_its_dispatch_and_folder():
     assert found["dispatch"] in run.err and Path(found["folder"], "summary.md").exists()
 
 
+@pytest.mark.slow
+def test_a_slowdown_gets_the_flag_that_restores_its_time():
+    marks = 'case "$*" in *loop-unrolling*"-o module.vmfb")\n'
+    marks += '"$REAL" "$@" --iree-llvmcpu-debug-symbols=false || exit\n'
+    marks += f"cksum < module.vmfb >> {Path.cwd()}/quick; exit ;; esac"
+    bench = 'for word; do case $word in --module=*) sum=$(cksum < "${word#*=}") ;; esac; done\n'
+    bench += f'grep -qs "$sum" {Path.cwd()}/quick && {{ {timer(1)}; }}\n{timer(3)}'
+    found = halo(*arguments(timed(1), {"iree_compile": marks, "iree_benchmark_module": bench}))
+    assert found.records[-1]["cures"] == [{"flags": ["--iree-llvmcpu-loop-unrolling"]}]
+
+
 def test_ends_that_do_not_differ_or_a_good_end_that_is_not():
     run = halo(*arguments({}, WRONG, {}), status=2)
     assert "do not differ" in run.err and run.records[-1]["first_bad"] is None

@@ -1,10 +1,11 @@
 """`halo bisect --repo`, on a small repository whose builds wrap the real tools."""
 
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
-from planting import miscompiling
+from planting import CONCATENATION, miscompiling
 from support import RIGHT, build_folder, halo, write
 
 from halo_core._commands.bisect.commits import Repository
@@ -48,6 +49,22 @@ def test_the_first_bad_commit_is_found_past_one_that_does_not_build():
     count = len(Path("count").read_text())
     halo(*words, "--budget=0.1")
     assert len(Path("count").read_text()) == count + 1  # Only the one that failed is tried again.
+
+
+@pytest.mark.slow
+@pytest.mark.releases
+def test_a_build_that_installs_real_releases():
+    """IREE 3.4 swaps the parts of a concatenation."""
+    hashes = []
+    for version in ("3.10.0", "3.10.0", "3.4.0"):
+        write("repo/version", version)
+        hashes.append(commit())
+    install = f"{sys.executable} -m pip install -q --no-deps --no-compile"
+    build = f'{install} --target "$HALO_BUILD_DIR" iree-base-compiler==$V iree-base-runtime==$V'
+    job = (write("join.mlir", CONCATENATION), "--input=1x3xf32=1 2 3", "--repo=repo")
+    ends = ("--good=HEAD~2", "--bad=HEAD", f"--build=V=$(cat version); {build}")
+    found = halo("bisect", *job, *ends).records[-1]
+    assert (found["first_bad"], found["pass"]) == (hashes[2], "iree-stream-emplace-allocations")
 
 
 def test_mistakes():

@@ -199,9 +199,9 @@ def test_an_operation_that_the_interpreter_lacks_is_an_error_and_never_clean():
 def test_the_dispatches_of_other_front_ends_are_judged(body):
     tail = "return %r : tensor<4x4xf32>"
     write("m.mlir", f"func.func @main(%a: tensor<4x4xf32>) -> tensor<4x4xf32> {{{body}\n{tail}}}")
-    found = halo("locate", "m.mlir", "--input=random", status=3).record
-    assert (found["verdict"], found["coverage"]) == ("unjudged", 1.0)
-    assert "The front end was not judged" in found["message"]
+    found = halo("locate", "m.mlir", "--input=random", status=None).record
+    assert (found["verdict"], found["coverage"]) == ("unjudged" if "tosa" in body else "clean", 1.0)
+    assert ("The front end was not judged" in found["message"]) == ("tosa" in body)
 
 
 @pytest.mark.slow

@@ -3,11 +3,14 @@
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
-from planting import script
+from planting import miscompiling, script
 from support import IREE, build_folder, halo, write
 
-from halo_core._iree import passes
+from halo_core._commands.locate import patterns
+from halo_core._interpreter import Expected
+from halo_core._iree import configs, passes
 
 # IREE 3.14 crashes on a loop that carries more values than it returns.
 LOOP = """func.func @main(%x: tensor<4xf32>, %n: i32) -> tensor<4xf32> {
@@ -113,3 +116,46 @@ def test_a_failure_before_code_generation_is_cut_down_in_its_own_dialect():
         and 'torch.operator "torch.aten.unheard' in text
     )
     assert script() != 0
+
+
+@pytest.mark.slow
+def test_a_binary_that_is_wrong_although_its_last_mlir_is_right_is_blamed_on_a_pass_of_llvm():
+    harm = miscompiling("addf", "mulf").removeprefix("--flag=")
+    wrapper = f"""case "$*" in *bisect-limit=[0-4]" "*) ;;
+        *llvmcpu-target-cpu=host*"-o module.vmfb") set -- "$@" "{harm}" ;; esac"""
+    job = ("double.mlir", "--input=4xf32=1 3 5 7", build_folder(iree_compile=wrapper))
+    found = halo("locate", *job, status=1).record
+    assert found["pass"] and "right with --opt-bisect-limit=4, and wrong with" in found["message"]
+
+
+@pytest.mark.slow
+def test_a_run_that_hangs_on_one_driver_is_cured_by_the_other():
+    build = build_folder(iree_run_module='case "$*" in *=local-task*) sleep 60 ;; esac')
+    found = halo(
+        "locate", "double.mlir", "--input=4xf32=1", build, "--timeout=2", "-oout", status=1
+    )
+    assert found.record["kind"] == "hang"
+    assert found.record["cures"] == [{"flags": ["--device=local-sync"]}]
+    assert "timeout" in Path("out/run.sh").read_text()
+
+
+@pytest.mark.parametrize(
+    ("key", "factor", "text"),
+    [
+        (np.s_[2:4], 0, "12 wrong of 36 elements, within [2:4, :]. Each is zero."),
+        (np.s_[:, 1::2], 2, "within [:, 1:6:2]. Each is 2 times its right value."),
+        (np.s_[[0, 3], 5], np.nan, "within [0 and 3, 5]. Each is NaN or infinite."),
+    ],
+)
+def test_the_pattern_of_wrong_elements(key, factor, text):
+    right = np.arange(1.0, 37).reshape(6, 6)
+    actual = right.copy()
+    actual[key] *= factor
+    assert patterns.describe(actual, Expected(right, np.zeros((6, 6)), "f32")).endswith(text)
+
+
+def test_each_tile_size_in_use_is_varied_and_nothing_else():
+    config = "<{mma = F32_16x16, promote_operands = [0, 1], workgroup = [64, 0], thread = [4, 2]}>"
+    untiled, small, _ = configs.variations(config)
+    assert untiled == [config.replace(*pair) for pair in [("64", "0"), ("[4", "[0"), ("2]", "0]")]]
+    assert small == [config.replace("4, 2", sizes) for sizes in ("0, 1", "1, 0")]

@@ -101,8 +101,8 @@ def test_an_input_may_be_overwritten_only_if_it_is_declared_an_output():
 
 
 def test_a_front_end_that_nothing_judged_leaves_locate_unjudged():
-    file = function(["4xf32"], "%r = stablehlo.add %a, %a : T")
-    assert "lowering of StableHLO" in halo("locate", file, RIGHT[0], status=3).record["message"]
+    file = function(["4xf32"], "%r = tosa.add %a, %a : (T, T) -> T")
+    assert "front end was not judged" in halo("locate", file, RIGHT[0], status=3).record["message"]
     assert halo("locate", file, *RIGHT).record["verdict"] == "clean"
 
 

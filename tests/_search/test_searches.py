@@ -30,12 +30,14 @@ def fewer(items):
 @pytest.mark.parametrize("seed", range(20))
 def test_a_reduction_keeps_just_what_the_predicate_needs(seed):
     needed = set(random.Random(seed).sample(range(30), 3))
-    assert reduce([*range(30)], [fewer], needed.issubset, tries=999) == sorted(needed)
+    assert reduce([*range(30)], [fewer], needed.issubset) == sorted(needed)
 
 
-def test_a_pass_stops_at_its_budget():
-    tested = []
-    assert reduce([*range(30)], [fewer], lambda items: tested.append(items), tries=5) == [
-        *range(30)
-    ]
-    assert len(tested) == 5
+def test_a_pass_runs_again_once_another_has_made_room():
+    def halved(pair):
+        return [(pair[0] // 2, pair[1])] * (pair[0] > 0)
+
+    def lowered(pair):
+        return [(pair[0], pair[1] - 1)] * (pair[1] > 0)
+
+    assert reduce((64, 9), [halved, lowered], lambda pair: pair[0] >= pair[1] > 1) == (2, 2)

@@ -32,8 +32,7 @@ from halo_core._values.jobs import Job
 from halo_core._values.references import INTERPRETER, NO_REFERENCE
 from halo_core._values.tensor_types import TensorType
 
-# A try is a compile and a run. One that hangs takes its whole time limit.
-_MOST_TRIES, _MOST_HANGS, _MOST_SECONDS = 60, 12, 180
+_MOST_TRIES, _MOST_SECONDS = 60, 180  # A try is a compile and a run.
 _LARGEST_WHOLE = 4 << 20  # Bytes. A part of a larger source may take minutes to compile.
 _FEW_OPERATIONS = 200  # A larger source is not reduced whole where a dispatch is at fault.
 # Their custom syntax changes between releases, and a reproducer is to run on a fixed one too.
@@ -157,15 +156,16 @@ class Isolator:
         """Reduce the first of `starts` that has the fault."""
         self._leases.cache = self._hasty  # Blaming a dispatch takes the whole time limit.
         failed, seen, tried = list[Trial](), set[tuple[str, ...]](), list[Trial]()
-        most = _MOST_HANGS if isinstance(self._trial.error, Hang) else _MOST_TRIES
-        end = time.monotonic() + _MOST_SECONDS
+        timeout = self._trial.leases.cache.supervisor.timeout
+        hangs = isinstance(self._trial.error, Hang)
+        end = time.monotonic() + (min(timeout / 2, _MOST_SECONDS) if hangs else _MOST_SECONDS)
 
         def has_fault(candidate: Reproducer) -> bool:
             shapes = (
                 str(np.shape(candidate.inputs.get(v, 0))) for v in candidate.function.arguments
             )
             key = (str(candidate.function), *candidate.flags, *shapes)
-            if key in seen or len(tried) >= most or (failed and time.monotonic() > end):
+            if key in seen or len(tried) >= _MOST_TRIES or (failed and time.monotonic() > end):
                 return False
             seen.add(key)
             if not (text := self._printed(candidate)):

@@ -178,7 +178,10 @@ def _reduced(frame: Frame, op: Op, rows: Sequence[Tensor], starts: Sequence[Tens
     items = [concatenate(pair, -1) for pair in zip(starts, rows, strict=True)]
     results = sums.fold(merge, items)
     if not combiner(op):  # The order is the implementation's, so what depends on it is undefined.
-        others = sums.fold(merge, [item[..., ::-1] for item in items])
+        backwards = (
+            concatenate([s, row[..., ::-1]], -1) for s, row in zip(starts, rows, strict=True)
+        )
+        others = sums.fold(merge, [*backwards])
         results = [*map(undefined_where, map(_differ, results, others), results)]
     return [result[..., 0] for result in results]
 

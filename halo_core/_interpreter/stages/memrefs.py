@@ -74,8 +74,6 @@ def same(
     return value
 
 
-
-
 @operator("memref.alloc", "memref.alloca")
 def allocate(frame: Frame, op: Op, sizes: Values, _: Values) -> Memory:
     if op.types[0].strides:

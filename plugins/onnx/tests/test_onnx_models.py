@@ -259,3 +259,19 @@ def test_minilm_agrees_with_onnx_runtime_at_o0_and_its_fault_at_o2_is_located():
     testing.halo("check", *call, "--variant=O0")
     (found,) = testing.halo("locate", *call, status=1).records
     assert found["kind"] == "compile" and "dispatch" in found["dispatch"]
+
+
+@pytest.mark.slow
+def test_locate_names_the_first_node_that_is_lowered_wrongly(save):
+    """IREE 3.14 divides the edge windows by the wrong count."""
+    pool = (
+        "<kernel_shape = [3], strides = [2], pads = [1, 1], ceil_mode = 1, count_include_pad = 1>"
+    )
+    body = f"t = Tanh(x) p = AveragePool {pool} (t) y = Exp(p)"
+    model = save(f"g (float[1, 2, 6] x) => (float[1, 2, 4] y) {{ {body} }}", opset=19)
+    (found,) = halo_core.locate(model, inputs="random", folder="out")
+    assert (found["phase"], found["operation"]) == ("input", "onnx.AveragePool")
+    assert (
+        "(node 1)" in found["message"] and Path("out/repro.mlir").read_text().count("onnx.Av") == 1
+    )
+    assert "Tanh" not in Path("out/repro.mlir").read_text()
