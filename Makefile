@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-build-isolation --constraint constraints.txt
 PLUGINS := $(patsubst %/pyproject.toml,%,$(wildcard plugins/*/pyproject.toml))
+WITHOUT_TORCH := $(filter-out plugins/torch,$(PLUGINS))
 PACKAGES := $(wildcard plugins/*/halo_plugin_*)
 EXPORTERS := $(wildcard plugins/*/export)
 
@@ -64,13 +65,15 @@ $(VENV)/.venv:
 
 $(VENV)/.halo: $(VENV)/.venv constraints.txt pyproject.toml $(addsuffix /pyproject.toml,$(PLUGINS))
 	$(INSTALL) hatchling editables
-	$(INSTALL) -e . $(addprefix -e ./,$(PLUGINS))
+	$(INSTALL) -e . $(addprefix -e ./,$(WITHOUT_TORCH))
 	touch $@
 
 $(VENV)/.test: $(VENV)/.halo
 	$(INSTALL) --no-compile -e '.[all]' pytest pytest-xdist safetensors dask-jobqueue
 	touch $@
 
+# timm would bring PyPI's torchvision, which breaks transformers beside a CPU build of torch.
 $(VENV)/.export: $(VENV)/.test
 	$(INSTALL) --no-compile -e '.[export]' diffusers transformers ruff mypy import-linter pre-commit
+	$(INSTALL) --no-compile --no-deps -e ./plugins/torch timm
 	touch $@

@@ -210,6 +210,15 @@ class Compiler:
 
         return self.ensure(recipe, dispatches.split_command, compiler.invoke_in)
 
+    def places(self, recipe: Recipe) -> Mapping[str, str]:
+        """Return the layer, or else the line of the source, that each dispatch came from."""
+        from halo_core._iree.source_parts import dispatch_places
+
+        try:
+            return dispatch_places(self.module(recipe, "flow", phases.LOCATIONS).op)
+        except (Failure, UsageError):
+            return {}
+
     def configured(self, recipe: Recipe) -> "list[configs.Configured]":
         from halo_core._iree import configs
 

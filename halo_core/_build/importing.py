@@ -18,7 +18,7 @@ from halo_core._cache.store import Entry, fingerprint, make_key
 from halo_core._iree import bindings, toolchains
 from halo_core._iree import flags as iree_flags
 from halo_core._iree.signatures import Declared
-from halo_core._values.artifacts import Artifact, File, Url, Value
+from halo_core._values.artifacts import Artifact, File, Generated, Tensor, Url, Value
 from halo_core._values.cases import ANY_DEVICE
 from halo_core._values.errors import Failure, HaloError, UsageError
 from halo_core._values.jobs import Job
@@ -28,7 +28,6 @@ from halo_core._values.tensor_types import TensorType
 from halo_core._values.toolchain import Toolchain
 
 _MODULE, _ABOUT = "module.mlir", "module.json"
-_NOT_WEIGHTS = {_MODULE, _ABOUT}
 
 
 class _About(Struct, forbid_unknown_fields=True):
@@ -36,6 +35,8 @@ class _About(Struct, forbid_unknown_fields=True):
 
     arguments: list[str | None] | None = None  # Lowering forgets the type of one that is unused.
     flags: list[str] = []
+    inputs: list[tuple[str, str]] = []  # The model's examples: each one's type and raw file.
+    warnings: list[str] = []
 
 
 class Original(Struct, frozen=True):
@@ -113,6 +114,8 @@ def imported(job: Job, goal: str, model: Original, compiler: str, leases: Leases
         return attrs.evolve(job, case=attrs.evolve(job.case, inputs=inputs, timed_calls={}))
     assert job.importer
     function, name = job.importer.function, model.files[0].name
+    if isinstance(job.modules[0].source, Generated):
+        name = job.case.name
     packages = _packages(job.toolchain, leases)
     code = list(map(leases.cache.store.digest, bindings.importer_files(packages[0])))
     key = make_key("import", model.digest, compiler, code, code_key(function), job.importer.version)
@@ -136,20 +139,24 @@ def imported(job: Job, goal: str, model: Original, compiler: str, leases: Leases
         if not (folder / _MODULE).is_file():
             raise UsageError(f"{function} wrote no {_MODULE}.")
 
-    return _with_files(job, leases.ensure(key, write, "import", source=name))
+    return _with_files(job, leases.ensure(key, write, "import", source=name), leases)
 
 
-def _with_files(job: Job, entry: Entry) -> Job:
+def _with_files(job: Job, entry: Entry, leases: Leases) -> Job:
     """Return the job with what an importer wrote in place of its model."""
     module, inputs, about = job.modules[0], job.case.inputs, _About()
     if _ABOUT in entry.digests:
         about = convert(json.loads((entry.folder / _ABOUT).read_bytes()), _About, _ABOUT)
+    for text in about.warnings:
+        leases.log.warn(text)
+    inputs = inputs or tuple(Tensor(type, File(entry.folder / file)) for type, file in about.inputs)
     if (types := about.arguments) is not None:
         inputs = tuple(random_inputs.spelled_out(inputs, lambda: list(map(_declared, types))))
     flags = dict(module.flags)
     flags[ANY_DEVICE] = tuple(iree_flags.combine(about.flags, flags.get(ANY_DEVICE, ())))
     module = attrs.evolve(module, source=File(entry.folder / _MODULE), flags=flags)
-    weights = {Path(f).stem: File(entry.folder / f) for f in entry.digests.keys() - _NOT_WEIGHTS}
+    files = entry.digests.keys() - {_MODULE, _ABOUT, *(file for _, file in about.inputs)}
+    weights = {Path(file).stem: File(entry.folder / file) for file in files}
     return attrs.evolve(
         job,
         case=attrs.evolve(job.case, inputs=inputs, parameters=dict(sorted(weights.items()))),

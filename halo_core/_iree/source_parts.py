@@ -1,5 +1,6 @@
 """Parts of a source as functions of their own. They stay in its dialect, whichever that is."""
 
+import math
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
@@ -33,6 +34,23 @@ def place_of(op: Op) -> str | None:
     file, line, _ = places[0].rsplit(":", 2)
     name = syntax.unquoted(file)
     return f"line {line}" if name.startswith("module.mlir") else f"{name}:{line}"
+
+
+def dispatch_places(flow: Op) -> dict[str, str]:
+    """Return where each dispatch's heaviest operation came from, given IR with locations."""
+
+    def weight(op: Op) -> tuple[bool, int]:
+        is_plain = op.name in ("linalg.generic", "linalg.fill")
+        reduces = not is_plain or "reduction" in op.properties.get("iterator_types", "")
+        return reduces, sum(math.prod(map(abs, type.shape)) for type in op.operand_types)
+
+    places = {}
+    inside = (op for top in flow.body.ops if top.name == "flow.executable" for op in top.walk())
+    for function in (op for op in inside if op.name == "func.func"):
+        work = [op for op in function.body.ops if "linalg" in op.name.partition(".")[0]]
+        if place := place_of(max(work, key=weight, default=function)):
+            places[function.symbol] = place
+    return places
 
 
 def functions(module: IrModule) -> Iterator[tuple[str, Standalone]]:

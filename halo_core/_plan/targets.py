@@ -3,7 +3,7 @@
 import fnmatch
 import os
 import re
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import attrs
@@ -11,15 +11,17 @@ import attrs
 from halo_core._cache import urls
 from halo_core._iree import thresholds
 from halo_core._plan import arguments
-from halo_core._values.artifacts import ANY_SCOPE, File, Synthetic, Url, Value
+from halo_core._values.artifacts import ANY_SCOPE, Artifact, File, Synthetic, Url, Value
 from halo_core._values.cases import Case, Checks, Module
 from halo_core._values.errors import UsageError, nearest
-from halo_core._values.importers import suffix
+from halo_core._values.exported import GRAPH, MANIFEST, exported_case
+from halo_core._values.importers import Importer, suffix
 from halo_core._values.options import Options
 
 MOST_TARGETS = 100_000
 _LARGEST = 16 << 20  # A larger file is a model, and a search for tests would slow every run.
 _ENDINGS = (".mlir", ".mlirbc", ".mlir.xz", ".mlirbc.xz", ".mlir.txt", ".vmfb")
+_FOR_TORCH = re.compile(r".+\.pt2|.+\.py:\w+|hf://[^/]+/[^/]+/?")
 _FOR_FILES = ("function", "inputs", "expected", "parameters", "dependencies", "atol", "rtol")
 _SYNTHETIC = re.compile(r"(?:(?P<scope>[^=]*)=)?(?P<kind>random|splat)(?::(?P<number>[^/]*))?")
 _BRACES = re.compile(r"\{(?:(\d{1,18})\.\.(\d{1,18})(?:\.\.(\d{1,18}))?|([^{}]*,[^{}]*))\}")
@@ -92,12 +94,14 @@ def is_own_file(target: str) -> bool:
     return _name(target).endswith(_ENDINGS)
 
 
-def file_cases(targets: Sequence[str], options: Options, imported: Container[str]) -> list[Case]:
-    """Return the cases of the targets that are models' files, as the options describe them.
-
-    `imported` has the suffixes that plugins import.
-    """
-    paths = [t for t in targets if is_own_file(t) or suffix(t) in imported]
+def file_cases(
+    targets: Sequence[str], options: Options, importers: Mapping[str, Importer]
+) -> list[Case]:
+    """Return the cases of the targets that are models' files, as the options describe them."""
+    resolvers = [importer.resolve for importer in importers.values() if importer.resolve]
+    offers = ((t, resolve(t)) for t in targets if not is_own_file(t) for resolve in resolvers)
+    models = {target: model for target, model in offers if model}
+    paths = [t for t in targets if is_own_file(t) or suffix(t) in importers or t in models]
     given = [getattr(options, name) not in (None, ()) for name in _FOR_FILES]
     given += map(thresholds.is_threshold, options.run_flags)
     if any(given) and (not paths or len(paths) < len(targets)):
@@ -107,7 +111,15 @@ def file_cases(targets: Sequence[str], options: Options, imported: Container[str
             "--function, --input, --expected_output, --parameters and tolerances describe "
             ".mlir files and .vmfb files; a plugin's case brings its own."
         )
-    return [part for path in paths for part in _by_function(path, options)]
+    exports = filter(_is_export, targets)
+    return [
+        *(part for path in paths for part in _by_function(path, models.get(path), options)),
+        *(exported_case(folder, folder, aliases={folder}) for folder in exports),
+    ]
+
+
+def _is_export(target: str) -> bool:
+    return all(os.path.isfile(f"{target}/{name}") for name in (GRAPH, MANIFEST))  # noqa: PTH113
 
 
 def adjusted(cases: dict[str, Case], options: Options) -> dict[str, Case]:
@@ -126,6 +138,11 @@ def adjusted(cases: dict[str, Case], options: Options) -> dict[str, Case]:
 
 def _refuse_foreign_file(target: str) -> None:
     """Say which plugin to install, if a target that nothing takes is a file or a URL."""
+    if _FOR_TORCH.fullmatch(target):
+        raise UsageError(
+            f"{urls.redact(target)} is a PyTorch model, and no installed plugin imports those. "
+            "In halo's checkout, run `pip install ./plugins/torch`."
+        )
     if "://" not in target and not os.path.isfile(target):  # noqa: PTH113
         return
     if (ending := suffix(target)) in ("", ".txt", ".zip", ".gz", ".npy", ".bin"):
@@ -152,9 +169,9 @@ def _source(target: str) -> File | Url:
     return File(target)
 
 
-def _by_function(target: str, options: Options) -> list[Case]:
+def _by_function(target: str, model: Artifact | None, options: Options) -> list[Case]:
     """Return a file's one case or, for a check test or a dumped benchmark, one per function."""
-    whole = _file_case(target, options)
+    whole = _file_case(target, model or _source(target), options)
     is_bare = is_own_file(target) and "://" not in target and not (whole.inputs or whole.expected)
     if not is_bare or Path(target).stat().st_size > _LARGEST:
         return [whole]
@@ -174,8 +191,7 @@ def _by_function(target: str, options: Options) -> list[Case]:
     ] or [whole]
 
 
-def _file_case(target: str, options: Options) -> Case:
-    source = _source(target)
+def _file_case(target: str, source: Artifact, options: Options) -> Case:
     scopes: dict[str, list[File | Synthetic]] = {}
     for text in options.parameters:
         if made := _SYNTHETIC.fullmatch(text.strip()):
@@ -220,7 +236,7 @@ def _checks(
     ]
 
 
-def _synthetic(source: File | Url, kind: str, number: str | None) -> Synthetic:
+def _synthetic(source: Artifact, kind: str, number: str | None) -> Synthetic:
     try:
         if kind == "random":
             return Synthetic(source, seed=int(number or 0))

@@ -1,6 +1,7 @@
 """What plugins declare about importers: ways to turn a model of another format into MLIR."""
 
 import re
+from collections.abc import Callable
 
 import attrs
 
@@ -14,7 +15,8 @@ class Importer:
     `function(folder, sources, dims, shapes, python)` writes `module.mlir`, and any weights. Its
     files are cached by content, by the toolchain and by `version`. `companions(path)` names the
     files beside a model that are part of it. `reference` is the default of a case that has no
-    expected outputs.
+    expected outputs. `resolve(target)` returns the model that a target of another form stands for,
+    or None.
     """
 
     suffix: str = attrs.field(validator=attrs.validators.matches_re(r"\.[a-z0-9]+"))
@@ -24,6 +26,7 @@ class Importer:
     )
     reference: str | None = attrs.field(default=None, kw_only=True)
     version: str = attrs.field(default="", kw_only=True)
+    resolve: Callable[[str], Artifact | None] | None = attrs.field(default=None, kw_only=True)
 
 
 def suffix(source: Artifact | str) -> str:

@@ -13,20 +13,29 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.export import ExportedProgram
 
-from halo_core._values.errors import UsageError
+from halo_core._values.errors import HaloError, UsageError
 from halo_core._values.exported import FORMAT, GRAPH, MANIFEST
-from halo_core.export._graph import trace
-from halo_core.export._tensors import Input, as_torch, run_in_float32, write_input, write_reference
-from halo_core.export._weights import Own, Weights, move_off_meta
+from halo_core.export._graph import Graph, decompositions, imported, mutated
+from halo_core.export._lowering import lowered
+from halo_core.export._tensors import (
+    Examples,
+    Input,
+    as_torch,
+    run_in_float32,
+    write_input,
+    write_reference,
+)
+from halo_core.export._weights import Own, Weights, move_off_meta, save
 
 SAMPLE = 1 << 16
 _MODEL_LIBRARIES = ("diffusers", "transformers", "timm", "torchvision")
 
 
 def export(
-    module: torch.nn.Module,
-    inputs: Sequence[Input],
+    module: torch.nn.Module | ExportedProgram,
+    inputs: Sequence[Input] | None,
     folder: str | os.PathLike[str],
     *,
     weights: Weights | None = None,
@@ -43,7 +52,8 @@ def export(
     """Export `module(*inputs)` to `folder`, replacing an earlier export there.
 
     Args:
-        module: Is put in eval mode and, for a reference, filled with `weights`.
+        module: Is put in eval mode and, for a reference, filled with `weights`. Or a program
+            of `torch.export`, for which `inputs` may be None to take its examples.
         inputs: Tensors, or `halo_core.seeded_tensor(...)` for those too big to store.
         weights: `Own()`, the default, `Seeded(...)` or `Published(...)`.
         reference: True runs the module in f32. False stores none, and needs no memory for
@@ -60,28 +70,67 @@ def export(
     """
     folder, weights = Path(folder), weights or Own()
     _check_folder(folder)
-    _check_has_values(module, weights)
-    move_off_meta(module.eval())
-    graph = trace(
-        module,
-        # Export would take one tensor, given twice, for a single input.
-        [as_torch(value).clone() for value in inputs],
-        name=name,
-        scope=scope,
-        locate=weights._stored,
-        decompose_attention=decompose_attention,
-        widen_norms=widen_norms,
-    )
-    text = rewrite(graph.text) if rewrite else graph.text
+    call: Examples | None
+    if isinstance(module, ExportedProgram):
+        program, call = module, Examples.of(*(module.example_inputs or ((), {})))
+        module, inputs = program.module(), call.tensors if inputs is None else inputs
+    else:
+        _check_has_values(module, weights)
+        move_off_meta(module.eval())
+        call = None
+        with torch.no_grad():
+            # Export would take one tensor, given twice, for a single input.
+            examples = tuple(as_torch(value).clone() for value in inputs or ())
+            program = torch.export.export(module, examples, strict=False)
+
+    def to_graph(decomposed: ExportedProgram) -> Graph:
+        if changed := mutated(decomposed):
+            raise UsageError(
+                f"The module changes {changed[0]} in place; return the new value instead."
+            )
+        return imported(decomposed, name=name, scope=scope, locate=weights._stored)
+
+    table = decompositions(decompose_attention=decompose_attention, widen_norms=widen_norms)
+    graph, decomposed, problem = lowered(program, table, to_graph, rewrite=rewrite)
+    if problem:
+        raise HaloError(problem)
+    if decomposed:
+        print(f"halo decomposed {', '.join(decomposed)} for IREE.", file=sys.stderr)
+    text, inputs = graph.module.get_asm(enable_debug_info=False), inputs or ()
+    text = rewrite(text) if rewrite else text
     if reference is True:
         weights._load(module, graph.weights)
-        reference = run_in_float32(module, inputs)
+        reference = run_in_float32(module, inputs, call)
     results = [None] * len(graph.shapes) if reference is False else reference
     _check_shapes(results, graph.shapes)
 
     with _replacing(folder) as new:
         scopes = {scope: weights._write(module, graph.weights, new)} if graph.weights else {}
         _write(new, text, scopes, inputs, results, sample, whole_rows, config)
+
+
+def import_program(program: ExportedProgram, folder: Path, compiler: Path) -> list[str]:
+    """Write an importer's `module.mlir`, with locations, and its weights in the scope `model`.
+
+    `compiler` is the `iree-compile` that has to lower it. Return sentences for the user.
+    """
+    weights, notes = Own(), dict[str, None]()
+
+    def to_graph(decomposed: ExportedProgram) -> Graph:
+        for changed in mutated(decomposed):
+            notes[f"the model changes {changed} in place, which IREE's module does not keep."] = (
+                None
+            )
+        return imported(decomposed, name="module", scope="model", locate=weights._stored)
+
+    graph, decomposed, problem = lowered(
+        program, decompositions(widen_norms=True), to_graph, compiler
+    )
+    (folder / "module.mlir").write_text(graph.module.get_asm(enable_debug_info=True), "utf-8")
+    if graph.weights:
+        save(graph.weights, folder / "model.safetensors")
+    said = decomposed and f"{', '.join(decomposed)} had to be decomposed for this toolchain."
+    return [*filter(None, [problem, said or None]), *notes]
 
 
 def export_mlir(

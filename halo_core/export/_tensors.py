@@ -2,13 +2,13 @@
 
 import io
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from halo_core._build import seeded as _seeded
 from halo_core._values.artifacts import Generated, Tensor
@@ -19,6 +19,7 @@ Input = torch.Tensor | Tensor
 
 
 def type_of(tensor: torch.Tensor) -> TensorType:
+    """Return a tensor's type. As text, that is how IREE's tools spell it."""
     for name, element in ELEMENTS.items():
         if f"torch.{element.numpy}" == str(tensor.dtype):
             return TensorType(tuple(tensor.shape), name)
@@ -55,11 +56,47 @@ def as_torch(value: Input) -> torch.Tensor:
     return from_numpy(_seeded.array(**_seeded_params(value)))
 
 
+class Examples(NamedTuple):
+    """A call's arguments, flattened. Its tensors are the inputs of IREE's function."""
+
+    leaves: Sequence[Any]
+    structure: Any
+
+    @classmethod
+    def of(cls, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> "Examples":
+        return cls(*tree_flatten((tuple(arguments), dict(keywords))))
+
+    @property
+    def tensors(self) -> list[torch.Tensor]:
+        return [leaf for leaf in self.leaves if isinstance(leaf, torch.Tensor)]
+
+    def holding(
+        self, values: Iterable[Any], other: Callable[[Any], Any] = lambda leaf: leaf
+    ) -> Any:
+        """Return the arguments and the keywords, with `values` in place of the tensors."""
+        rest = iter(values)
+        leaves = (
+            next(rest) if isinstance(one, torch.Tensor) else other(one) for one in self.leaves
+        )
+        return tree_unflatten(leaves, self.structure)
+
+    def call(
+        self, module: Callable[..., Any], tensors: Iterable[torch.Tensor]
+    ) -> list[torch.Tensor]:
+        """Return the tensors among a module's results, however those are nested."""
+        arguments, keywords = self.holding(tensors)
+        with torch.no_grad():
+            leaves = tree_leaves(module(*arguments, **keywords))
+        return [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
+
+
 def _widen(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor
 
 
-def run_in_float32(module: torch.nn.Module, inputs: Sequence[Input]) -> list[torch.Tensor]:
+def run_in_float32(
+    module: torch.nn.Module, inputs: Sequence[Input], call: Examples | None = None
+) -> list[torch.Tensor]:
     """Run the module with f16 and bf16 widened to f32, and return its results as a flat list.
 
     Such a reference has no half-precision rounding of its own, and a CPU computes it much faster.
@@ -68,12 +105,11 @@ def run_in_float32(module: torch.nn.Module, inputs: Sequence[Input]) -> list[tor
     try:
         for tensor, _ in narrow:
             tensor.data = _widen(tensor.data)
-        with torch.no_grad():
-            results = module(*(_widen(as_torch(value)).clone() for value in inputs))
+        wide = [_widen(as_torch(value)).clone() for value in inputs]
+        return (call or Examples.of(wide, {})).call(module, wide)
     finally:
         for tensor, dtype in narrow:
             tensor.data = tensor.data.to(dtype)
-    return [leaf for leaf in tree_leaves(results) if leaf is not None]
 
 
 def _save(path: Path, array: np.ndarray[Any, Any]) -> None:

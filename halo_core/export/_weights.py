@@ -59,6 +59,21 @@ def move_off_meta(module: torch.nn.Module) -> None:
             _assign(parameter, torch.empty_like(parameter, device="cpu"))
 
 
+def save(weights: Mapping[str, torch.Tensor], path: Path) -> None:
+    """Write a `.safetensors` file. Only a view of another weight is copied in memory for that."""
+    tensors, storages = {}, set()
+    for name, tensor in weights.items():
+        is_shared = (storage := tensor.untyped_storage().data_ptr()) in storages
+        tensors[name] = (
+            tensor.detach().clone().contiguous() if is_shared else tensor.detach().contiguous()
+        )
+        storages.add(storage)
+    path.touch()
+    mode = path.stat().st_mode  # The library's own file is for its owner alone.
+    safetensors.torch.save_file(tensors, path)
+    path.chmod(mode)
+
+
 @attrs.frozen
 class Seeded:
     """Parameters from a seed, scaled like an initialised network. Buffers stay in the graph.
@@ -165,11 +180,7 @@ class Own:
     def _write(
         self, module: torch.nn.Module, used: Mapping[str, torch.Tensor], folder: Path
     ) -> dict[str, Any]:
-        tensors = {
-            name: tensor.detach().clone(memory_format=torch.contiguous_format)
-            for name, tensor in used.items()
-        }
-        safetensors.torch.save_file(tensors, folder / "weights.safetensors")
+        save(used, folder / "weights.safetensors")
         return {"file": "weights.safetensors"}
 
 

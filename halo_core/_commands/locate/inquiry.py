@@ -73,6 +73,10 @@ class Inquiry:
             self.notes.append("The kernels' last MLIR ran in halo's simulator, and not on a card.")
         found = structs.replace(found, verdict="found" if found.phase else "unexplained")
         found.dispatch = found.dispatches[0] if found.dispatches else None
+        if found.dispatch:
+            compiler, workload = self.trial.build.whole()
+            places = (compiler.places(recipe).get(found.dispatch) for recipe in workload.recipes)
+            found.source = next(filter(None, places), None)
         found.kind = "hang" if isinstance(self.trial.error, Hang) else found.kind
         with BugFolder.drafted(self.folder) as folder:
             shown = write(folder)

@@ -37,6 +37,7 @@ class Location(Record, kw_only=True):
     pass_run: int | None = None
     diff: str | UnsetType = UNSET  # What the pass changed.
     operation: str | None = None
+    source: str | None = None  # The layer or the line that is at fault.
     needs: list[str] = []
     cures: list[Cure] = []
     dispatch: str | None = None

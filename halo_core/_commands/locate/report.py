@@ -49,6 +49,7 @@ def details(found: Location) -> Iterator[str]:
     if found.pass_:
         yield f"  pass: {found.pass_}" + (f", run {found.pass_run}" if found.pass_run else "")
     yield from [f"  operation: {found.operation}"] * bool(found.operation)
+    yield from [f"  source: {found.source}"] * bool(found.source)
     yield from (f"  needs: {flag}" for flag in found.needs)
     yield from (f"  cure: {cure}" for cure in found.cures)
     yield from (f"  dispatch: {name}" for name in found.dispatches)

@@ -128,7 +128,7 @@ def _in_front_end(inquiry: Inquiry, found: Location) -> tuple[Location | None, l
     place = (op and source_parts.place_of(op)) or ""
     what = f"{name}{f' ({place})' if place else ''}" if name else "the source"
     inquiry.notes.insert(0, f"The front end lowers {what} wrongly: {sentence}.")
-    found = structs.replace(found, phase="input", operation=name)
+    found = structs.replace(found, phase="input", operation=name, source=place or None)
     by_source = _front_end(trial) == "torch"
     symptoms = (Symptom(stage, by_source=by_source) for stage in ("check", "run"))
     part = next(filter(None, (isolator.of_source(symptom, op) for symptom in symptoms)), None)
