@@ -1,6 +1,6 @@
 """halo: is a model compiled with IREE still right, and still fast?
 
-These names, `hookspecs`, `testing` and `export` are the whole public surface.
+These names, `hookspecs`, `commands`, `testing` and `export` are the whole public surface.
 """
 
 import importlib

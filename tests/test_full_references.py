@@ -16,7 +16,7 @@ from halo_core._run.session import Session
 from halo_core._system.progress import Observer
 from halo_core._values.options import Options
 
-NAMES = [row["case"] for row in list_cases("*@full")]
+NAMES = [row["case"] for row in list_cases("*@full") if any(testing.case(row["case"]).expected)]
 # Generation has prefill's weights and limits, and no recording of its own.
 RECORDED = [name for name in NAMES if not name.startswith("llama.generate")]
 PERTURBED = Path(__file__).parent / "perturbed"

@@ -5,9 +5,10 @@ import sys
 
 import pytest
 
-from halo_core import list_cases, testing
+from halo_core import UsageError, list_cases, testing
+from halo_core._plan import targets
 
-PLUGINS = ["sdxl", "sd3", "llama", "kernels"]
+PLUGINS = ["sdxl", "sd3", "flux", "llama", "kernels"]
 SMALLEST = ["*@mini", "matmul.smoke", "attention.smoke", "conv.smoke"]
 GPUS = [
     row["device"]
@@ -75,3 +76,9 @@ def test_irees_own_files_are_not_tried_on_vmvx():
     records = testing.halo("compile", "*@upstream*", "--device=vmvx", "--offline", status=2).records
     assert {record["outcome"] for record in records} == {"skip"}
     assert "it needs a device without vmvx." in {record["message"] for record in records}
+
+
+@pytest.mark.parametrize("target", ["model.pt2", "model.py:build", "hf://owner/name"])
+def test_without_the_torch_plugin_its_targets_say_what_to_install(target):
+    with pytest.raises(UsageError, match=r"pip install \./plugins/torch"):
+        targets.Index({}, {}).find(target)

@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec import Struct, field, structs
 
 from halo_core._build import importing, random_inputs, tensors, weights
-from halo_core._build.compiling import Compiled, Compiler
+from halo_core._build.compiling import Compiled, Compiler, outline
 from halo_core._build.files import fetch, local_in
 from halo_core._build.fingerprint import compile_flags
 from halo_core._build.recipes import Recipe, recipe
@@ -109,6 +109,15 @@ class Build(Struct, frozen=True):
             name: structs.replace(self.runnable(), inputs=tuple(inputs))
             for name, inputs in self.whole()[1].timed_calls.items()
         }
+
+    def source_admits_inputs(self) -> bool:
+        """Tell whether the inputs have shapes that the source allows: a front end may narrow it."""
+        program, recipe = self.runnable(), self.whole()[1].recipes[-1]
+        if recipe.is_compiled:
+            return False
+        source = outline(self.leases, program.toolchain, recipe.files[recipe.source])
+        shapes = [value.type.shape if value.type else () for value in program.inputs]
+        return signatures.admits(source, program.function or "", shapes)
 
     def declared_results(self) -> list[signatures.Declared | None]:
         """Return the types that the source gives the function's results."""

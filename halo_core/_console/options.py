@@ -102,29 +102,35 @@ json_file = click.option(
     help="Write JSON, one object a line; - is standard output.",
 )
 
+devices = many(
+    "--device",
+    "devices",
+    "NAME",
+    "Where to run; default cpu. hip, cuda and vulkan detect the card; hip:1 picks one.",
+    shell_complete=_completer(_device_names),
+)
+expectations = many(
+    "--expectations", "expectations", "FILE", "Load these xfails and goldens too.", type=FILE
+)
+flags = many("--flag", "flags", "FLAG", "Add a compiler flag: --flag=--iree-opt-level=O3.")
+
 selection = group(
     click.argument(
         "targets", nargs=-1, metavar="[TARGET]...", shell_complete=_completer(_case_names)
     ),
-    many(
-        "--device",
-        "devices",
-        "NAME",
-        "Where to run; default cpu. hip, cuda and vulkan detect the card; hip:1 picks one.",
-        shell_complete=_completer(_device_names),
-    ),
+    devices,
     one("--sku", metavar="NAME", help="Take the card to be this SKU, such as mi300x."),
     many("--variant", "variants", "NAME", "A way to compile: default, O0 to O3, tuned, ..."),
     one("-m", "tags", default="", metavar="EXPR", help='Select by tags: "hip and not slow".'),
     one("-k", "names", default="", metavar="REGEX", help="Select by name."),
     plugins,
-    many("--expectations", "expectations", "FILE", "Load these xfails and goldens too.", type=FILE),
+    expectations,
     click.option("--config", type=FILE, metavar="FILE", help="An operator suite's config."),
     iree,
 )
 
 compiling = group(
-    many("--flag", "flags", "FLAG", "Add a compiler flag: --flag=--iree-opt-level=O3."),
+    flags,
     many("--dim", "dims", "NAME=SIZE", "Size a dynamic dimension of a model that is imported."),
     one("--tuning-spec", metavar="PATH_OR_URL", help="Compile with this tuning spec."),
 )

@@ -63,13 +63,12 @@ def read_parameters(files: Iterable[tuple[str, Path]]) -> Parameters:
     for scope, path in files:
         index = ParameterIndex()
         index.load(str(path))
+        content = np.memmap(path, mode="r")
         for key, entry in index.items():
             if entry.is_splat:
                 found[scope, key] = entry.splat_pattern * (entry.length // len(entry.splat_pattern))
             else:
-                found[scope, key] = np.memmap(path, mode="r")[entry.file_storage[1] :][
-                    : entry.length
-                ]
+                found[scope, key] = content[entry.file_storage[1] :][: entry.length]
     return found
 
 

@@ -140,6 +140,10 @@ def refuse_if_out_of_memory(log: str) -> None:
         raise Exhausted(f"the card is out of memory; another program may be using it.\n{log}")
 
 
+def refuses_a_size(error: UsageError) -> bool:
+    return re.search(r"shape dimension \d+ mismatch", str(error)) is not None
+
+
 def _raise_for(done: Finished, tool: str, detail: str = "") -> None:
     if not done.status and not detail:
         return

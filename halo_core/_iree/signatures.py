@@ -1,6 +1,7 @@
 """The types that a program declares, read from its IR."""
 
 import re
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from halo_core._values.errors import UsageError, nearest
@@ -67,6 +68,18 @@ def reflected(declaration: str, side: str) -> list[Declared | None]:
 
     found = re.findall(rf"%{side}\d+: (tensor<[\d?x]*(?:complex<\w+>|\w+))?", declaration)
     return [_of(Type.parse(f"{text}>")) if text else None for text in found]
+
+
+def admits(source: "Op", function: str, shapes: Sequence[tuple[int, ...]]) -> bool:
+    """Tell whether a function of a source, in any dialect, takes tensors of these shapes."""
+    if not (op := source.symbols.get(function)):
+        return False
+    texts = (
+        re.match(r"(?:!torch.v)?tensor<(\[.*?\]|[\d?x]*)|", v.type.text) for v in op.body.arguments
+    )
+    sizes = (re.findall(r"\d+|\?", (found and found[1]) or "") for found in texts)
+    declared = [Declared(tuple(None if n == "?" else int(n) for n in own), "") for own in sizes]
+    return len(declared) == len(shapes) and all(map(Declared.admits, declared, shapes))
 
 
 def float_types(module: "Op") -> set[str]:

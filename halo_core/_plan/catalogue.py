@@ -80,6 +80,11 @@ class Catalogue:
             raise self.why_empty()
         return sorted(jobs, key=lambda job: self.selection.order[job.case.name])
 
+    def job(self, case: Case, place: Place, toolchain: Toolchain) -> Job:
+        """Return the job of a case that a command made, and that is in no selection."""
+        available = self.registry.variants(case, place.device, toolchain)
+        return next(self._jobs(case, place, ["default"], available, toolchain))
+
     def _jobs(
         self,
         case: Case,

@@ -19,7 +19,7 @@ from halo_core._run.timing import Sampler, calibrated
 from halo_core._system.faults import as_halo_error
 from halo_core._system.progress import shown
 from halo_core._values.cases import reaches
-from halo_core._values.errors import Failure, HaloError, Unavailable
+from halo_core._values.errors import Failure, HaloError, Unavailable, UsageError
 from halo_core._values.jobs import Job
 from halo_core._values.programs import Program, RawValue
 from halo_core._values.records import CheckRow, Fault, GateRow
@@ -130,7 +130,14 @@ def _run(trial: Trial) -> runtime.Ran:
     for recipe in workload.recipes if trial.job.place.device.is_cpu else ():
         trial.runner.check_cpu(compiler, recipe.flags)
     is_timed = reaches(trial.goal, "measure")
-    ran = trial.runner.run(trial.build.echoing(), trial.leases.scratch(), measure_memory=is_timed)
+    try:
+        ran = trial.runner.run(
+            trial.build.echoing(), trial.leases.scratch(), measure_memory=is_timed
+        )
+    except UsageError as error:
+        if runtime.refuses_a_size(error) and trial.build.source_admits_inputs():
+            raise Failure(f"the module refuses a shape that its source allows: {error}") from None
+        raise
     trial.leases.log.step("run", ran.seconds, argv=shown(ran.argv) if ran.argv else UNSET)
     return ran
 

@@ -104,9 +104,8 @@ def lowered(
 
 def _problem(nodes: Sequence[torch.fx.Node], error: str) -> str:
     if not nodes:
-        return f"IREE cannot lower the model: {error[:300]}"
+        return f"IREE cannot lower the model: {error.partition(': %')[0][:300]}"
     (file, line), layer = line_of(nodes[0]), layer_of(nodes[0])
     place = f"{file}, line {line}{f', in {layer}' if layer else ''}"
-    return (
-        f"IREE cannot lower {nodes[0].target} ({place}), and it has no decomposition: {error[:300]}"
-    )
+    cause = error.partition(": %")[0][:300]
+    return f"IREE cannot lower {nodes[0].target} ({place}), and it has no decomposition: {cause}"

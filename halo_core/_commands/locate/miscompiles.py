@@ -41,6 +41,7 @@ class Stages:
         self._compiler, workload = trial.build.whole()
         *self._imported, self._recipe = workload.recipes
         self._references = references
+        self._obstacle = ""  # What last kept a stage from being judged.
         self.sentence = ""  # What the last stage that was wrong gave, or why one was not judged.
 
     def phase(self) -> str | None:
@@ -88,7 +89,7 @@ class Stages:
             return self._is_wrong(ir, copies_on_write=dump in protected)
 
         good, bad = bisect(changes, is_wrong)
-        return _between(changes, good, bad, changes[good].text)
+        return _between(changes, good, bad, changes[good].text, self._obstacle)
 
     def in_dispatch(self, registry: Registry) -> tuple[Culprit, bool]:
         """Return the pass of code generation at fault, and whether its first IR is right."""
@@ -117,7 +118,7 @@ class Stages:
             return self._after_mlir(registry), True
         dumps = [dump for dump, _ in steps]
         before = steps[good][1].get(dumps[bad].place) if 0 <= good < bad < len(steps) else None
-        return _between(dumps, good, bad, before.text if before else ""), bad != 0
+        return _between(dumps, good, bad, before.text if before else "", self._obstacle), bad != 0
 
     def _host(self, recipe: Recipe) -> _ir.IrModule:
         return _ir.read(self._compiler.ir(recipe, "executable-targets"), emptied=kernels.LOWERED)
@@ -165,6 +166,7 @@ class Stages:
         doubts = [one for n, one in enumerate(found) if one.answer != "right" and n in wanted]
         self.sentence = found[0].sentence if len(found) != len(self._right) else ""
         self.sentence = self.sentence or "".join(one.sentence for one in doubts[:1])
+        self._obstacle = self.sentence.rstrip(".") or self._obstacle
         return None if self.sentence else False
 
     def _on_tensors(self, ir: _ir.IrModule) -> list[sources.Lowering]:
@@ -219,7 +221,7 @@ def _steps(functions: Mapping[str, Sequence[Dump]]) -> Iterator[tuple[Dump, Stat
             yield max(same.values(), key=lambda dump: len(dump.text)), state
 
 
-def _between(dumps: Sequence[Dump], good: int, bad: int, before: str) -> Culprit:
+def _between(dumps: Sequence[Dump], good: int, bad: int, before: str, obstacle: str) -> Culprit:
     """Return the pass between the last right IR and the first wrong one, or else the range."""
     if good < 0:
         return Culprit("The pass was not found: no IR between the passes is known to be right.")
@@ -230,6 +232,8 @@ def _between(dumps: Sequence[Dump], good: int, bad: int, before: str) -> Culprit
     names = ", ".join(dict.fromkeys(dump.name for dump in dumps[good + 1 : bad + 1]))
     if bad < len(dumps):
         return Culprit(
-            f"One of these passes is wrong, and the IR between them was not judged: {names}."
+            f"One of these passes is wrong: {names}. They were not told apart: {obstacle}."
         )
-    return Culprit(f"The IR is right after {dumps[good].name}, and was not judged any further.")
+    return Culprit(
+        f"The IR is right after {dumps[good].name}, and was not judged any further ({obstacle})."
+    )

@@ -1,4 +1,4 @@
-"""From a PyTorch model to MLIR, its weights and its example inputs."""
+"""From a PyTorch model to its MLIR, its weights and its example inputs."""
 
 import json
 import subprocess
