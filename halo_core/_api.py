@@ -89,16 +89,29 @@ def profile(
 
 
 def tune(
-    target: Target, *, tries: Sequence[str] = (), budget: float = 300.0, **options: Any
+    target: Target,
+    *,
+    tries: Sequence[str] = (),
+    spec: str | Path | None = None,
+    budget: float = 300.0,
+    **options: Any,
 ) -> list[Row]:
     """Return the objects of `halo tune --json`: each distinct candidate, and then the result."""
     from halo_core._commands.tune import search
 
     how = _checked(CompareOptions, {"budget": budget, "threshold": options.pop("threshold", None)})
     end, found = time.monotonic() + budget, list[records.Record]()
-    with _open([target], options) as session:
-        axes = [tries] if isinstance(tries, str) else tries
-        search.tune(session, axes, how, end, lambda *_: None, found.append)
+    axes, path = [tries] if isinstance(tries, str) else tries, Path(spec) if spec else None
+    with search.claimed(path), _open([target], options) as session:
+        search.tune(
+            session,
+            axes if axes or not path else None,
+            path,
+            how,
+            end,
+            found.append,
+            lambda _: None,
+        )
     return list(map(records.to_dict, found))
 
 

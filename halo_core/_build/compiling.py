@@ -39,7 +39,7 @@ from halo_core._values.toolchain import Toolchain
 if TYPE_CHECKING:
     from halo_core import _ir
     from halo_core._ir import Op
-    from halo_core._iree import configs
+    from halo_core._iree import configs, specs
 
 # The compiler's arguments, from a source's name and flags; and what runs them in a folder.
 MakeArgv = Callable[[Toolchain, str, Sequence[str]], list[str]]
@@ -97,16 +97,20 @@ class Compiler:
 
     def spelled(self, flags: Sequence[str]) -> list[str]:
         """Return the flags as this compiler takes them, with a warning for each change."""
-        known = self._leases.facts(
-            ["compiler options", self.digest],
-            lambda _: {"options": compiler.options(self._supervisor, self._toolchain)},
-        )["options"]
+        known = self._options()
         spelled = [iree_flags.translate(flag, known) for flag in flags]
         for old, new in zip(flags, spelled, strict=True):
             if new != old:
                 change = f"becomes {new}" if new else "is left out"
                 self._leases.log.warn(f"{old} {change}: this compiler has no such flag.")
         return [flag for flag in spelled if flag]
+
+    def _options(self) -> Sequence[str]:
+        known: Sequence[str] = self._leases.facts(
+            ["compiler options", self.digest],
+            lambda _: {"options": compiler.options(self._supervisor, self._toolchain)},
+        )["options"]
+        return known
 
     def compile(self, recipe: Recipe, step: str | None = "compile") -> Compiled:
         if recipe.is_compiled:
@@ -185,6 +189,7 @@ class Compiler:
     def ir(self, recipe: Recipe, phase: str, *printing: str) -> Path:
         """Return a file of the IR after a `--compile-to` phase, in generic form."""
         command = functools.partial(phases.generic_command, phase, printing=printing)
+        recipe = recipe if phase in phases.FROM_CODEGEN else recipe.untuned
         return self.ensure(recipe, command, phases.generic_in).folder / phases.IR
 
     def module(self, recipe: Recipe, phase: str, *printing: str) -> "_ir.IrModule":
@@ -201,7 +206,8 @@ class Compiler:
         def find(_: Path) -> dict[str, object]:
             return {"types": signatures.declared(self.module(recipe, "abi").op, function, side)}
 
-        found = self._leases.facts(["declared", self.digest, recipe.content, function, side], find)
+        key = ["declared", self.digest, recipe.untuned.content, function, side]
+        found = self._leases.facts(key, find)
         return convert(found["types"], list[signatures.Declared | None])
 
     def split(self, recipe: Recipe) -> Entry:
@@ -223,6 +229,23 @@ class Compiler:
         from halo_core._iree import configs
 
         return configs.read(self.ensure(recipe, configs.command, compiler.invoke_in).folder)
+
+    def roots(self, recipe: Recipe) -> "list[specs.Root]":
+        """Return the operations that a tuning spec could give a config, with the compiler's own."""
+        from halo_core._iree import specs
+
+        has_knobs = specs.KNOBS in self._options()
+        recipe = structs.replace(recipe, flags=[*recipe.flags, *[specs.KNOBS] * has_knobs])
+        return specs.roots(self.ensure(recipe, specs.command, phases.generic_in).folder)
+
+    def matches(self, recipe: Recipe) -> dict[str, str]:
+        """Return the dispatches that a spec of halo's matches, each with the name of its entry."""
+        from halo_core._iree import specs
+
+        def find(_: Path) -> dict[str, str]:
+            return specs.matches(self.ensure(recipe, specs.command, phases.generic_in).folder)
+
+        return dict(self._leases.facts(["matches", self.digest, recipe.content], find))
 
     def loadable(self, recipe: Recipe, step: str) -> LocalFile:
         """Return what the job's runner loads: the binary or, for the simulator, the last MLIR."""
@@ -292,25 +315,6 @@ class Compiler:
             return facts
 
         return leases.ensure(key, build, step, argv=shown(argv))
-
-    def warn_if_spec_is_idle(self, tuned: Recipe, result: Compiled) -> None:
-        """Warn of a spec that matches nothing, about which the compiler is silent."""
-        specs = {flag.partition("=")[2] for flag in tuned.flags if iree_flags.names_spec(flag)}
-        if not specs:
-            return
-        plain = structs.replace(
-            tuned,
-            flags=[flag for flag in tuned.flags if not iree_flags.names_spec(flag)],
-            files={name: local for name, local in tuned.files.items() if name not in specs},
-        )
-        try:
-            untuned = self.compile(plain, "compile without spec")
-        except Failure:
-            return  # The spec is what makes it compile.
-        if untuned.binary.digest == result.binary.digest:
-            self._leases.log.warn(
-                "the tuning spec matched nothing: the binary is the same without it."
-            )
 
     def check_weights(
         self, sources: Sequence[LocalFile], files: Mapping[str, Sequence[LocalFile]]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec import Struct, field, structs
 
-from halo_core._build import importing, random_inputs, tensors, weights
+from halo_core._build import idle_specs, importing, random_inputs, tensors, weights
 from halo_core._build.compiling import Compiled, Compiler, outline
 from halo_core._build.files import fetch, local_in
 from halo_core._build.fingerprint import compile_flags
@@ -53,6 +53,11 @@ class Workload(Struct, frozen=True, kw_only=True):
             self.benchmark_flags,
             *([name, [v.content for v in values]] for name, values in self.timed_calls.items()),
         )[:32]
+
+    @property
+    def untuned(self) -> "Workload":
+        """The workload with no tuning spec, which has no bearing on what its results should be."""
+        return structs.replace(self, recipes=[recipe.untuned for recipe in self.recipes])
 
 
 class Build(Struct, frozen=True):
@@ -149,6 +154,7 @@ def build(job: Job, goal: str, leases: Leases, *, compiles: bool = True) -> Buil
         if compiles and reaches(goal, "compile"):
             done = structs.replace(done, stage="compile")
             done = structs.replace(done, modules=[_compile(compiler, r) for r in workload.recipes])
+            idle_specs.warn(compiler, workload.recipes, done.modules, leases)
         if reaches(goal, "run"):
             done = structs.replace(done, stage="run")
             if misfit:
@@ -242,9 +248,7 @@ def _is_zeros(value: RawValue) -> bool:
 def _compile(compiler: Compiler, recipe: Recipe) -> Compiled:
     if recipe.printing:
         compiler.show_printing(recipe)
-    compiled = compiler.compile(recipe)
-    compiler.warn_if_spec_is_idle(recipe, compiled)
-    return compiled
+    return compiler.compile(recipe)
 
 
 def _declared(
@@ -338,8 +342,8 @@ def _for_assertions(
     imports = {name: f for module in built.modules for name, f in module.interface.imports.items()}
     flags = assertions.target_flags(compile_flags(job, job.modules[-1]))
     driver = wrappers.logging(built.modules[-1].interface, functions)
-    recorder = _own_module(assertions.recorder(imports), flags, built)
-    return recorder, _own_module(driver, wrappers.FLAGS, built)
+    recorder = own_module(assertions.recorder(imports), flags, built)
+    return recorder, own_module(driver, wrappers.FLAGS, built)
 
 
 def _tensors(built: Build) -> tuple[int, ...]:
@@ -356,10 +360,10 @@ def _echo(job: Job, built: Build) -> LocalFile | None:
     if is_unneeded or not (echoed := _tensors(built)):
         return None
     text = wrappers.echoing(built.modules[-1].interface, program.function or "", echoed)
-    return _own_module(text, wrappers.FLAGS, built)
+    return own_module(text, wrappers.FLAGS, built)
 
 
-def _own_module(text: str, flags: Sequence[str], built: Build) -> LocalFile:
+def own_module(text: str, flags: Sequence[str], built: Build) -> LocalFile:
     """Compile a module that halo wrote to go with the job's."""
 
     def write(folder: Path) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from halo_core._build.files import fetch
 from halo_core._cache.leases import Leases
@@ -30,6 +30,21 @@ class Recipe(Struct, frozen=True):
     def is_compiled(self) -> bool:
         """Whether its source is a `.vmfb` file, which leaves nothing to do."""
         return self.source == compiler.BINARY
+
+    @property
+    def specs(self) -> dict[str, LocalFile]:
+        values = (flag.partition("=")[2] for flag in self.flags if iree_flags.names_spec(flag))
+        named = {value.partition("@")[0] for value in values}
+        return {name: file for name, file in self.files.items() if name in named}
+
+    @property
+    def untuned(self) -> "Recipe":
+        """The compile with no tuning spec, which is the same until code generation."""
+        if not (specs := self.specs):
+            return self
+        flags = [flag for flag in self.flags if not iree_flags.names_spec(flag)]
+        files = {name: file for name, file in self.files.items() if name not in specs}
+        return structs.replace(self, flags=flags, files=files)
 
     @property
     def content(self) -> object:

@@ -6,7 +6,7 @@ import functools
 import math
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -86,9 +86,15 @@ class Cache(contextlib.AbstractContextManager["Cache"]):
 @functools.cache
 def core_digest() -> str:
     """Return what tells this halo's code from any other, for entries in a format of its own."""
-    layers = (entry.path for entry in os.scandir(Path(__file__).parents[1]) if entry.is_dir())
-    files = (file for layer in layers for file in os.scandir(layer) if file.name.endswith(".py"))
-    return fingerprint(sorted((f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in files))
+    return fingerprint(sorted(_sources(str(Path(__file__).parents[1]))))
+
+
+def _sources(folder: str) -> Iterator[tuple[str, int, int]]:
+    for entry in os.scandir(folder):
+        if entry.name.endswith(".py"):
+            yield entry.name, entry.stat().st_size, entry.stat().st_mtime_ns
+        elif entry.is_dir() and entry.name != "__pycache__":
+            yield from _sources(entry.path)
 
 
 def second_cache_location(options: Options) -> str | None:

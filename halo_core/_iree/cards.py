@@ -35,6 +35,26 @@ _CHIPS = {
     "sm90": "g?h[12]00",
     "sm120": "rtx-50[6-9]0",
 }
+# From the makers' data sheets, for one device as the runtime lists it: dense TFLOP/s on elements of
+# 32, 16 and 8 bits, and GB/s.
+_PEAKS = {
+    "mi2(10|50)": (45.3, 181, 181, 1638),
+    "mi250x": (47.9, 191.5, 191.5, 1638),
+    "mi300a": (122.6, 980.6, 1961, 5300),
+    "mi300x": (163.4, 1307, 2615, 5300),
+    "mi325x": (163.4, 1307, 2615, 6000),
+    "mi350x": (144.2, 2307, 4614, 8000),
+    "mi355x": (157.3, 2517, 5033, 8000),
+    "(pro-)?w7900": (61.3, 123, 123, 864),
+    "rx-7900-xtx": (61.4, 123, 123, 960),
+    "a100-.*40gb": (19.5, 312, 624, 1555),
+    "a100-sxm4-80gb": (19.5, 312, 624, 2039),
+    "h100-80gb-hbm3": (67, 989, 1979, 3350),
+}
+
+
+def peaks(sku: str) -> tuple[float, float, float, float] | None:
+    return next((found for names, found in _PEAKS.items() if re.fullmatch(names, sku)), None)
 
 
 def slug(text: str) -> str:

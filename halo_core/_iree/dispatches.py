@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import attrs
@@ -139,17 +139,37 @@ def codegen_flags(flags: Sequence[str]) -> list[str]:
     ]
 
 
+def target_flags(flags: Sequence[str]) -> list[str]:
+    """Return the flags of a module that compile its dispatches from `flow` IR as they were."""
+    own = codegen_flags(flags)
+    return [
+        flag for flag in flags if flag in own or iree_flags.option(flag).startswith("--iree-hal-")
+    ]
+
+
+def repeating(count: int) -> str:
+    """Return the flag that runs each dispatch several times in one submission."""
+    return f"--iree-hal-benchmark-dispatch-repeat-count={count}"
+
+
+def device_flags(flags: Iterable[str]) -> list[str]:
+    """Return those of the runtime's flags that choose its threads and its allocator."""
+    return [flag for flag in flags if flag.startswith(_DEVICE_FLAGS)]
+
+
 def benchmark_program(whole: Program, module: LocalFile, batch: int) -> Program:
     """Return a program of a benchmark module, with the threads and the allocator of `whole`.
 
     A batch shares one submission.
     """
-    flags = [f for f in (*whole.run_flags, *whole.benchmark_flags) if f.startswith(_DEVICE_FLAGS)]
     return Program(
         toolchain=whole.toolchain,
         modules=(module,),
         function=None,
-        benchmark_flags=(*flags, f"--batch_size={batch}"),
+        benchmark_flags=(
+            *device_flags((*whole.run_flags, *whole.benchmark_flags)),
+            f"--batch_size={batch}",
+        ),
     )
 
 

@@ -22,6 +22,7 @@ REPLAY = f"iree-opt --run-reproducer {REPRODUCER}"
 WHOLE_MODULE = ("--mlir-print-ir-module-scope", _IN_ORDER)
 AFTER_EACH = ("--mlir-print-ir-after-all", *WHOLE_MODULE)
 IN_OWN_SCOPE = ("--mlir-print-ir-after-all", _IN_ORDER)
+TIMING = ("--mlir-timing", "--mlir-timing-display=list")
 COPY_ON_WRITE = "iree-stream-materialize-copy-on-write"
 AROUND_EACH = ("--mlir-print-ir-before-all", *AFTER_EACH, f"--dump-compilation-phases-to={_PHASES}")
 
@@ -36,6 +37,9 @@ _FUNCTION = re.compile(
     r'^( *)"func\.func"\(\) <\{.*sym_name = "([^"]+)".*\(\{\n(?:.*\n)*?\1\}\).*', re.M
 )
 _GLOBAL = re.compile(r'"memref\.global"\(\) .*sym_name = "([^"]+)".*')
+_RUNS_OTHERS = re.compile(
+    r"Pipeline|AllExecutables|(Translate|Configure).*Executable|FixedPoint|^(root|Total|Rest)$"
+)
 _LLVM_PASS = re.compile(r"^BISECT: running pass \((\d+)\) (.*?) on ", re.M)
 
 
@@ -118,3 +122,9 @@ def llvm_limit(count: int) -> str:
 
 def llvm_passes(log: str) -> list[str]:
     return [name for _, name in _LLVM_PASS.findall(log)]
+
+
+def times(log: str) -> dict[str, float]:
+    """Return each pass's wall time in a log of `TIMING`, less those that only run others."""
+    rows = re.findall(r"([\d.]+) \( *[\d.]+%\)  ([^\d\s].*)", log)
+    return {name: float(seconds) for seconds, name in rows if not _RUNS_OTHERS.search(name)}

@@ -19,6 +19,11 @@ BEFORE_CODEGEN = (*INTERPRETED, "stream", "executable-sources")
 FROM_CODEGEN = ("executable-configurations", "executable-targets", "hal", "vm")
 GENERIC = ("--mlir-print-op-generic", "--mlir-print-local-scope")
 BRIEF = ("--mlir-elide-elementsattrs-if-larger=8", "--mlir-elide-resource-strings-if-larger=8")
+# A dispatch holds no constant that is this large.
+WITHOUT_WEIGHTS = (
+    "--mlir-elide-elementsattrs-if-larger=4096",
+    "--mlir-elide-resource-strings-if-larger=8",
+)
 LOCATIONS = "--mlir-print-debuginfo"
 _RESOURCES = b"\n{-#\n"
 SOURCES = "sources"
@@ -53,17 +58,18 @@ def generic_in(
     too. So with such a tool the compile prints as usual, and `iree-opt` prints it again.
     """
     printer, usual = printer_of(toolchain), folder / "usual.mlir"
+    elided = [word for word in argv if word in (*BRIEF, *WITHOUT_WEIGHTS)]
     has_dumps = any(word.startswith("--mlir-print-ir-") for word in argv)
     if any(map(runs_a_tool, argv)) and printer.exists() and not has_dumps:
-        printing = [word for word in argv if word in (*GENERIC, *BRIEF, LOCATIONS)]
-        plain = [word for word in argv[:-1] if word not in (*GENERIC, *BRIEF)]
+        printing = [word for word in argv if word in (*GENERIC, *elided, LOCATIONS)]
+        plain = [word for word in argv[:-1] if word not in (*GENERIC, *elided)]
         facts = compiler.invoke_in(supervisor, toolchain, [*plain, usual.name], folder)
         compiler.invoke(supervisor, [str(printer), usual.name, *printing, "-o", IR], folder)
     else:
         facts = compiler.invoke_in(supervisor, toolchain, argv, folder)
     # Resources end a file in either form. `iree-opt` leaves them out of this one, and up to 3.11
     # the compiler prints none, so the source's own stand in.
-    text = b"" if BRIEF[0] in argv else (folder / IR).read_bytes()
+    text = b"" if elided else (folder / IR).read_bytes()
     if b"dense_resource<" in text and _RESOURCES not in text:
         if printer.exists() and not (usual.exists() and _RESOURCES in usual.read_bytes()):
             compiler.invoke(supervisor, [str(printer), argv[1], "-o", usual.name], folder)
@@ -85,10 +91,18 @@ def outline(supervisor: Supervisor, toolchain: Toolchain, source: Path) -> str:
     return out.read_text(errors="replace")
 
 
-def reprinted(supervisor: Supervisor, toolchain: Toolchain, source: Path) -> str | None:
-    """Return IR in its dialects' own syntax, if there is an `iree-opt` and it takes it."""
+def reprinted(
+    supervisor: Supervisor, toolchain: Toolchain, source: Path, *, in_place: bool = False
+) -> str | None:
+    """Return IR in its dialects' own syntax, if there is an `iree-opt` and it takes it.
+
+    With `in_place`, attributes stand where they are used, and have no aliases.
+    """
     printer, out = printer_of(toolchain), source.with_name(IR)
-    if not printer.exists() or supervisor.run([printer, source, "-o", out]).status:
+    if (
+        not printer.exists()
+        or supervisor.run([printer, source, *GENERIC[1:] * in_place, "-o", out]).status
+    ):
         return None
     return out.read_text().strip() + "\n"
 

@@ -118,7 +118,8 @@ def after(built: Build, phase: str, budget: float = math.inf) -> list[Expected]:
     """
     (compiler, workload), program = built.whole(), built.runnable()
     modules = [compiler.ir(recipe, phase) for recipe in workload.recipes]
-    digests = [core_digest(), *map(built.leases.cache.store.digest, modules), workload.fingerprint]
+    digests = [*map(built.leases.cache.store.digest, modules), workload.untuned.fingerprint]
+    digests.append(core_digest())
 
     def compute(folder: Path) -> dict[str, float]:
         for number, expected in enumerate(evaluate(built, phase, budget=budget)):

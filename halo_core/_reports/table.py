@@ -12,7 +12,7 @@ from halo_core._values.records import (
 Paint = Callable[[str], str]
 
 _SHOWN_FIRST = ("latency", "dispatches", "binary_size")
-_RECORD_ONLY = ("transient_memory", "compile_time", "peak_memory")
+_RECORD_ONLY = ("transient_memory",)
 _INDENT = "    "
 _ALWAYS_SHOWN = ("outcome", "verdict")
 

@@ -37,7 +37,7 @@ def build_with_inputs(job: Job, goal: str, budget: float, leases: Leases) -> Bui
 
         return {"ranges": list(inputs.choose(built, budget).items())}
 
-    key = ["ranges", compiler.digest, workload.fingerprint, [*workload.open_ranges], budget]
+    key = ["ranges", compiler.digest, workload.untuned.fingerprint, [*workload.open_ranges], budget]
     try:
         ranges = {n: (low, high) for n, (low, high) in leases.facts(key, choose)["ranges"]}
         chosen = built.with_ranges(ranges)

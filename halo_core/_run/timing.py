@@ -19,6 +19,7 @@ LAUNCHES = 5
 REPETITION_MS = 4.0
 FEWEST_REPETITIONS = 2  # The first one warms up.
 FAR_APART = 8
+_SHORT_REPETITION_MS, _MOST_SHORT_REPETITIONS = 0.3, 24
 _LAUNCHES_IN_BUDGET = 100  # A launch makes fewer repetitions, so that this many may fit.
 
 
@@ -98,4 +99,26 @@ def calibrated(
             warm_up_ms=limits.warm_up_ms,
         )
         for sampler, ms in zip(samplers, call_ms, strict=True)
+    ]
+
+
+def for_pairs(
+    samplers: Sequence[Sampler], call_ms: Sequence[float], launch_ms: float
+) -> list[Sampler]:
+    """Return calibrated samplers whose ratio is to be as steady as it can be.
+
+    Now and then a CPU's worker wakes late, and one thread does a whole call. Few repetitions of
+    several calls each all have such a call; of many short ones, the best has none.
+    """
+    usual = calibrated(samplers, call_ms, launch_ms)
+    if not samplers[0].runner.place.device.is_cpu:
+        return usual
+    fitting = int(min(launch_ms, 10 * REPETITION_MS) / max(*call_ms, _SHORT_REPETITION_MS))
+    return [
+        structs.replace(
+            one,
+            repetitions=max(one.repetitions, min(fitting, _MOST_SHORT_REPETITIONS)),
+            calls=math.ceil(one.calls * _SHORT_REPETITION_MS / REPETITION_MS),
+        )
+        for one in usual
     ]

@@ -64,6 +64,32 @@ class KernelChange(Struct, kw_only=True):
     head_resources: dict[str, int] | None
 
 
+class OneThread(Struct):
+    """The verdict with no worker threads, where they were too noisy for one."""
+
+    verdict: str
+    ratio: Number
+    interval: list[Number]
+
+    def __str__(self) -> str:
+        ends = ", ".join(f"{end:.3f}" for end in self.interval)
+        return f"{self.verdict}, {self.ratio:.3f}" + (f" [{ends}]" if ends else "")
+
+
+class CompileGrowth(Struct):
+    """A compile that takes clearly longer, in seconds."""
+
+    base: Number
+    head: Number
+    passes: dict[str, Number]  # What the passes that grew most have added.
+
+    def __str__(self) -> str:
+        named = ", ".join(f"{name} (+{seconds:.2f} s)" for name, seconds in self.passes.items())
+        return f"The compile time grew from {self.base:.2f} s to {self.head:.2f} s" + (
+            f", in {named}." if named else "."
+        )
+
+
 class Comparison(Record, kw_only=True):
     section: ClassVar[str] = "halo_core._commands.compare.report:Comparisons"
 
@@ -80,6 +106,8 @@ class Comparison(Record, kw_only=True):
     method: str | UnsetType = UNSET  # How the dispatches were timed, as in a profile.
     dispatch: str | UnsetType = UNSET  # The one most to blame for the verdict, if that is clear.
     kernels: list[KernelChange] | UnsetType = UNSET
+    one_thread: OneThread | UnsetType = UNSET
+    compile_growth: CompileGrowth | UnsetType = UNSET
     folder: str | UnsetType = UNSET
 
     @property

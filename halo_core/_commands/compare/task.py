@@ -10,26 +10,30 @@ from typing import ClassVar
 import attrs
 
 from halo_core._cache.leases import Leases
-from halo_core._commands.compare import attribution, slowdown_folder
+from halo_core._commands.compare import attribution, compile_time, slowdown_folder
 from halo_core._commands.compare.kernel_resources import kernels
-from halo_core._commands.compare.record import Comparison, Side
-from halo_core._iree import diagnostics, toolchains
+from halo_core._commands.compare.record import Comparison, OneThread, Side
+from halo_core._iree import backends, diagnostics, toolchains
 from halo_core._judge import policy
 from halo_core._plan.registry import Registry
 from halo_core._run import agreement, recording, trials
+from halo_core._run.runner import Runner
 from halo_core._run.session import Session
 from halo_core._run.tasks import Launches, Task, Unit
-from halo_core._run.timing import LAUNCHES, Sampler, calibrated, paired_launch_ms
+from halo_core._run.timing import LAUNCHES, Sampler, for_pairs, paired_launch_ms
 from halo_core._run.trials import Trial
 from halo_core._search import sampling
 from halo_core._system.faults import as_halo_error
 from halo_core._system.folders import data_folder
 from halo_core._values.cases import clean_flags
+from halo_core._values.devices import Place
 from halo_core._values.errors import Failure, Stopped, UsageError
 from halo_core._values.jobs import Job
 from halo_core._values.options import CompareOptions, SideOptions
 from halo_core._values.records import SOUND, JobRecord, Record
 from halo_core._values.results import FINITE
+
+_ENOUGH_PAIRS = 20  # With fewer, a comparison lacked time, and not quiet.
 
 
 def plan(
@@ -165,10 +169,12 @@ class Comparator(Task):
         if not self.deciding.always_measure and are_identical(base, head):
             record.verdict, record.ratio, record.interval = "same", 1.0, [1.0, 1.0]
             record.message = "the binaries and the runtime are identical."
+            self._time_compiles(record, base, head)
         elif not self.times:
             record.message = "checked, and not timed."
         elif not self._can_time(head):
             record.kernels, record.message = kernels(base, head), "not timed."
+            self._time_compiles(record, base, head)
         else:
             with head.runner.alone():
                 head.leases.log.say("measuring both sides")
@@ -177,27 +183,35 @@ class Comparator(Task):
                 except _HeadFailed as error:
                     _break(record, error.args[0])
 
-    def _time(self, record: Comparison, base: Trial, head: Trial) -> None:
-        def sample(sampler: Sampler, side: Side) -> float:
-            try:
-                return sampler.sample()
-            except Failure as error:
-                is_head = side is record.head
-                raise _HeadFailed(error) if is_head else Failure(f"base: {error}") from None
+    def _time_compiles(self, record: Comparison, base: Trial, head: Trial) -> None:
+        if self.goal == "compile" and (growth := compile_time.growth(base, head)):
+            record.compile_growth = growth
+            record.message += f" {growth}"
 
-        start, budget = head.runner.clock(), self.deciding.budget
-        sides = (record.base, record.head)
-        samplers = [Sampler(trial.runner, trial.build.runnable()) for trial in (base, head)]
-        first = list(map(sample, samplers, sides))
-        samplers = calibrated(samplers, first, paired_launch_ms(budget))
-        decision = sampling.decide(
-            lambda: sample(samplers[0], record.base),
-            lambda: sample(samplers[1], record.head),
+    def _sample(
+        self, runners: Sequence[Runner], base: Trial, head: Trial, budget: float
+    ) -> tuple[sampling.Decision, list[Sampler]]:
+        def sample(side: int) -> float:
+            try:
+                return samplers[side].sample()
+            except Failure as error:
+                raise _HeadFailed(error) if side else Failure(f"base: {error}") from None
+
+        start = head.runner.clock()
+        samplers = [*map(Sampler, runners, (trial.build.runnable() for trial in (base, head)))]
+        samplers = for_pairs(samplers, [sample(0), sample(1)], paired_launch_ms(budget))
+        return sampling.decide(
+            lambda: sample(0),
+            lambda: sample(1),
             threshold=self.deciding.threshold,
             error_rate=sampling.ERROR_RATE / self.comparisons,
             spent=lambda: (head.runner.clock() - start) / budget,
             chance=random.Random(),
-        )
+        ), samplers
+
+    def _time(self, record: Comparison, base: Trial, head: Trial) -> None:
+        sides, budget = (record.base, record.head), self.deciding.budget
+        decision, samplers = self._sample([base.runner, head.runner], base, head, budget)
         taken = (decision.base, decision.head)
         for side, sampler, samples in zip(sides, samplers, taken, strict=True):
             side.latency_ms, side.samples_ms = statistics.median(samples), list(samples)
@@ -208,6 +222,19 @@ class Comparator(Task):
         if decision.verdict == "inconclusive":
             pairs = len(decision.base)
             record.message = f"no clear answer from {pairs} pairs of launches; raise --budget."
+            if self.explains and pairs >= _ENOUGH_PAIRS:
+                self._time_on_one_thread(record, base, head)
+
+    def _time_on_one_thread(self, record: Comparison, base: Trial, head: Trial) -> None:
+        """Add a second opinion, which neither the placement of threads nor their waking moves."""
+        place, program = head.job.place, head.build.runnable()
+        if place.host or not place.device.is_cpu or head.runner.threads(program) == 1:
+            return
+        device = attrs.evolve(place.device, driver=backends.of(place.device.driver).other_driver)
+        runners = [Runner(Place(device), trial.leases) for trial in (base, head)]
+        found, _ = self._sample(runners, base, head, self.deciding.budget / 3)
+        record.one_thread = OneThread(found.verdict, found.ratio, [*(found.interval or ())])
+        record.message += f" On one thread: {record.one_thread}."
 
 
 class _HeadFailed(Failure):

@@ -19,7 +19,7 @@ _OUTLIERS = 5
 _BINS = 8
 _BAR = 40
 _SIDES = ("base", "head")
-_STATIC = ("dispatches", "binary_size", "transient_memory", *COUNTS)
+_STATIC = ("dispatches", "binary_size", "transient_memory", "compile_time", *COUNTS)
 _RESOURCES = ("vgprs", "sgprs", "vgpr_spills", "sgpr_spills", "shared_memory")
 
 

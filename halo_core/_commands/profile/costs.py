@@ -20,6 +20,7 @@ class Cost(NamedTuple):
     operands: str = ""
     flops: float | None = None
     bytes: float | None = None  # Each operand and result counts once.
+    bits: int = 32  # Of an element of its largest operand.
 
 
 def cost(function: Op | None) -> Cost:
@@ -38,12 +39,27 @@ def cost(function: Op | None) -> Cost:
         operands,
         None if None in counts else sum(filter(None, counts)),
         sum(map(_bytes, (*loads, *stores))) if is_whole else None,
+        _bits(max(loads, key=_bytes)) if loads else 32,
     )
 
 
-def _bytes(type: Type) -> float:
+def _bits(type: Type) -> int:
     bits = int(next(iter(re.findall(r"\d+", type.element)), 64))  # An index has no number.
-    return math.prod(type.shape) * (8 if bits == 1 else bits) / 8
+    return 8 if bits == 1 else bits
+
+
+def _bytes(type: Type) -> float:
+    return math.prod(type.shape) * _bits(type) / 8
+
+
+def loop_sizes(op: Op) -> dict[int, int]:
+    """Return the trip count of each loop of a structured operation."""
+    return {
+        expr.position: size
+        for map, type in zip(named.maps_of(op), op.operand_types, strict=False)
+        for expr, size in zip(map, type.shape, strict=False)
+        if isinstance(expr, Dim)
+    }
 
 
 def _flops(op: Op) -> float | None:
@@ -54,15 +70,9 @@ def _flops(op: Op) -> float | None:
     if not is_attention and not (op.name.startswith("linalg.") and op.blocks):
         return None
     try:
-        maps = named.maps_of(op)
+        maps, sizes = named.maps_of(op), loop_sizes(op)
     except Unsupported:
         return None
-    sizes = {
-        expr.position: size
-        for map, type in zip(maps, op.operand_types, strict=False)
-        for expr, size in zip(map, type.shape, strict=False)
-        if isinstance(expr, Dim)
-    }
 
     def points(operands: Iterable[int]) -> int:
         return math.prod(sizes[dim] for dim in dims_of(*(e for n in operands for e in maps[n])))

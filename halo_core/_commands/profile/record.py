@@ -6,6 +6,7 @@ from msgspec import UNSET, Struct, UnsetType, field
 
 from halo_core._values.records import (
     Figure,
+    MetricRow,
     Record,
     ToolchainRow,
 )
@@ -23,8 +24,17 @@ class DispatchTime(Struct, kw_only=True):
     operands: str = ""
     gflops: Figure = None  # Per second, as is the next.
     gigabytes: Figure = None
+    limit_share: Figure = None  # Its rate over the roofline's.
+    bound: str | None = None  # "compute" or "memory".
+    config: str = ""  # Its lowering config.
+    source: str | None = None  # The layer or the line that it came from.
     module: int = 1
     file: str | UnsetType = UNSET  # The dispatch as a case of its own.
+
+    @property
+    def gain_ms(self) -> float:
+        """The time that it would save at the roofline."""
+        return (self.ms or 0) * (1 - (self.limit_share or 0))
 
 
 class OperationTime(Struct, kw_only=True):
@@ -49,6 +59,9 @@ class Profile(Record, kw_only=True):
     operations: list[OperationTime] = []
     outside_ms: Figure = None
     outside_share: Figure = None
+    peak_gflops: Figure = None  # Per second, as is the next.
+    peak_gigabytes: Figure = None
+    metrics: dict[str, MetricRow] = {}
     flags: list[str] = []
     toolchain: ToolchainRow = field(default_factory=ToolchainRow)
     bench: list[str] | UnsetType = UNSET  # The command that times the dispatches' files.

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from halo_core._commands.profile.record import Profile
+from halo_core._commands.profile.record import DispatchTime, Profile
 from halo_core._reports import advice, figures
 from halo_core._reports.markdown import code, pre
 from halo_core._reports.section import NextStep, Section
@@ -21,6 +21,25 @@ def percent(share: float | None) -> str:
 
 def figure(value: float | None) -> str:
     return figures.number(value) if value else ""
+
+
+def limit(row: DispatchTime) -> str:
+    return "" if row.limit_share is None else f"{row.limit_share:.0%} {row.bound}"
+
+
+def tiles(row: DispatchTime) -> str:
+    return row.config.partition("<")[2].removesuffix(">")
+
+
+def facts(record: Profile) -> str:
+    """Return the job's other costs, and the device's roofs."""
+    names = (name for name in ("peak_memory", "compile_time") if name in record.metrics)
+    parts = [f"{name.replace('_', ' ')}: {figures.metric(record, name)}" for name in names]
+    if record.peak_gflops:
+        parts.append(
+            f"roofline: {figure(record.peak_gflops)} GFLOP/s, {figure(record.peak_gigabytes)} GB/s"
+        )
+    return "; ".join(parts)
 
 
 def _rest(record: Profile) -> str:
@@ -41,22 +60,47 @@ def _text(record: Profile, width: int | None = None) -> str:
         return [figures.quantity(ms, "ms") or "unknown", percent(share), figure(calls)]
 
     shown, rest = record.dispatches[:_MOST_ROWS], record.dispatches[_MOST_ROWS:]
-    rows = [["time", "share", "calls", "GFLOP/s", "GB/s", "dispatch", "operands"]]
+    rows = [
+        [
+            "time",
+            "share",
+            "calls",
+            "GFLOP/s",
+            "GB/s",
+            "of roofline",
+            "dispatch",
+            "source",
+            "operands",
+            "config",
+        ]
+    ]
     for row in shown:
         rates = map(figure, (row.gflops, row.gigabytes))
-        rows.append([*spent(row.ms, row.share, row.calls), *rates, row.name, row.operands])
+        rows.append(
+            [
+                *spent(row.ms, row.share, row.calls),
+                *rates,
+                limit(row),
+                row.name,
+                row.source or "",
+                row.operands,
+                tiles(row),
+            ]
+        )
     if rest:
         ms, share = (sum(getattr(row, name) or 0 for row in rest) for name in ("ms", "share"))
         unknown = sum(row.ms is None for row in rest)
         name = f"{len(rest)} others" + (f" ({unknown} unknown)" if unknown else "")
-        rows.append([*spent(ms, share, sum(row.calls for row in rest)), "", "", name, ""])
+        rows.append(
+            [*spent(ms, share, sum(row.calls for row in rest)), "", "", "", name, "", "", ""]
+        )
     sums = [["time", "share", "calls", "dispatches", "operation"]]
     for kind in record.operations:
         sums.append([*spent(kind.ms, kind.share, kind.calls), str(kind.dispatches), kind.operation])
     sums.append([*spent(record.outside_ms, record.outside_share, 0), "", _rest(record)])
     latency = figures.quantity(record.latency_ms, "ms")
     parts = [
-        f"{record.label}: {latency} a call; method: {record.method}",
+        f"{record.label}: {latency} a call; method: {record.method}\n{facts(record)}".strip(),
         columns(rows, width=width),
         columns(sums),
         f"To time the top dispatches alone: {shlex.join(record.bench)}" if record.bench else "",
@@ -68,7 +112,8 @@ class Profiles(Section[Profile]):
     command, template = "profile", Path(__file__).with_suffix(".html")
     methods, most_on_page = METHODS, 100
     percent, figure = staticmethod(percent), staticmethod(figure)
-    by_operation = staticmethod(by_operation)
+    by_operation, facts = staticmethod(by_operation), staticmethod(facts)
+    limit, tiles = staticmethod(limit), staticmethod(tiles)
 
     def headline(self) -> list[str]:
         words = (

@@ -10,6 +10,7 @@ import attrs
 
 from halo_core._cache.leases import Leases
 from halo_core._commands.profile.record import DispatchTime, OperationTime, Profile
+from halo_core._iree.configs import Configured
 from halo_core._iree.dispatches import Dispatch
 from halo_core._judge import policy
 from halo_core._plan.registry import Registry
@@ -67,7 +68,7 @@ class Profiler(Task):
     def prepare(self, job: Job, leases: Leases, registry: Registry) -> Trial:
         if job.case.last_stage != "measure":
             job = attrs.evolve(job, skip=job.skip or "the case is never timed.")
-        return trials.check(job, self.goal, leases, registry, budget=policy.QUICK)
+        return trials.check(job, "measure", leases, registry, budget=policy.QUICK)
 
     def measures(self, prepared: Sequence[Trial]) -> bool:
         return prepared[0].is_sound
@@ -76,7 +77,7 @@ class Profiler(Task):
         (trial,) = prepared
         checked = recording.record(trial, registry)
         record = Profile(**checked.shared_fields(), stage=checked.stage, flags=checked.flags)
-        record.toolchain = checked.toolchain
+        record.toolchain, record.metrics = checked.toolchain, checked.metrics
         try:
             if trial.is_sound:
                 record.stage = "measure"
@@ -101,11 +102,12 @@ class Profiler(Task):
                 samples.append(plain.sample())
                 calls.append(min(timer.launch(), key=lambda one: one.latency_ms))
         rows = summarise(record, timer.method, statistics.median(samples), calls)
-        total = math.fsum(row.ms or 0 for row in record.dispatches) + (record.outside_ms or 0)
+        _explain(record, rows, trial)
+        total = statistics.median(one.latency_ms for one in calls)
         if timer.method == IN_RUN and abs(gap := total / statistics.median(samples) - 1) > _APART:
             trial.leases.log.warn(
-                f"the profile adds up to {total:.3g} ms, {gap:+.0%} on a plain call: the machine "
-                "is busy, or the dispatches are so short that the profiler slows them."
+                f"a profiled call took {gap:+.0%} on a plain one, to which its times are scaled: "
+                "the machine is busy, or the dispatches are so short that the profiler slows them."
             )
         typical = sorted(calls, key=lambda one: one.latency_ms)[len(calls) // 2]
         if self.traces:
@@ -120,7 +122,10 @@ class Profiler(Task):
 def summarise(
     record: Profile, method: str, latency_ms: float, launches: Sequence[Repetition]
 ) -> list[tuple[Dispatch, DispatchTime]]:
-    """Fill in the record from each launch's best repetition. Return the rows, largest first."""
+    """Fill in the record from each launch's best repetition. Return the rows, largest first.
+
+    The times are scaled to add up to the latency.
+    """
     counts = {dispatch: count for one in launches for dispatch, count in one.calls.items()}
     # A dispatch that a real run left out took no time; alone, it could not be timed.
     timed = [d for d in counts if method == IN_RUN or all(d in one.ms for one in launches)]
@@ -131,13 +136,14 @@ def summarise(
         seen = (one.latency_ms - math.fsum(one.ms.values()) for one in launches)
         outside = min(outside, statistics.median(seen))
     outside = max(outside, 0)
-    whole = (inside + outside) or latency_ms
-    rows = [(d, _row(d, count, times.get(d), whole)) for d, count in counts.items()]
+    scale = latency_ms / ((inside + outside) or latency_ms)
+    times, outside = {d: ms * scale for d, ms in times.items()}, latency_ms - inside * scale
+    rows = [(d, _row(d, count, times.get(d), latency_ms)) for d, count in counts.items()]
     rows.sort(key=lambda row: -(row[1].ms or -1))
     record.method, record.latency_ms = method, latency_ms
     record.dispatches = [row for _, row in rows]
     record.operations = sorted(_sums(record.dispatches), key=lambda row: -row.ms)
-    record.outside_ms, record.outside_share = outside, outside / whole
+    record.outside_ms, record.outside_share = max(outside, 0), max(outside, 0) / latency_ms
     return rows
 
 
@@ -160,6 +166,25 @@ def _row(dispatch: Dispatch, calls: float, ms: float | None, whole_ms: float) ->
         gigabytes=billions_a_second(cost.bytes),
         module=dispatch.module,
     )
+
+
+def _explain(record: Profile, rows: Sequence[tuple[Dispatch, DispatchTime]], trial: Trial) -> None:
+    """Give each row its place under the roofline, its lowering config and its source."""
+    from halo_core._commands.profile import costs, roofs
+
+    (compiler, workload), found = trial.build.whole(), roofs.of(trial)
+    with trial.runner.sharing():
+        places = [compiler.places(recipe) for recipe in workload.recipes]
+    for dispatch, row in rows:
+        row.source = places[dispatch.module - 1].get(dispatch.name)
+        if dispatch.ir:
+            row.config = Configured(dispatch.name, dispatch.ir.read_text("utf-8", "replace")).config
+        if found and row.ms:
+            row.limit_share, row.bound = found.place(
+                costs.cost(dispatch.function), row.ms / row.calls
+            )
+    if found:
+        record.peak_gflops, record.peak_gigabytes = found.gflops[32], found.gigabytes
 
 
 def _sums(rows: Sequence[DispatchTime]) -> Iterator[OperationTime]:

@@ -2,7 +2,7 @@
 
 from typing import ClassVar, Literal
 
-from msgspec import field
+from msgspec import UNSET, Struct, UnsetType, field
 
 from halo_core._values.records import Figure, Record
 
@@ -18,9 +18,13 @@ class Candidate(Record, kw_only=True):
     stage: str = ""
     binary: str | None = None  # A digest of its modules.
     aliases: list[list[str]] = field(default_factory=list)  # Flags that give the same bytes.
+    compile_seconds: float = 0
     run_seconds: float = 0
     launches: int = 0
     latency_ms: Figure = None  # In the search, which favours lucky launches.
+    # For a candidate of one dispatch alone.
+    dispatch: str | UnsetType = UNSET
+    config: str | UnsetType = UNSET
 
 
 class Standings(Record, kw_only=True):
@@ -30,6 +34,16 @@ class Standings(Record, kw_only=True):
     failures: dict[int, str] = field(default_factory=dict)
 
 
+class TunedDispatch(Struct, kw_only=True):
+    """A dispatch that the spec matches."""
+
+    name: str
+    config: str
+    ratio: Figure  # Of its entry's dispatches alone, on fresh samples.
+    pipeline: str = ""
+    entry: str = ""
+
+
 class Tuning(Record, kw_only=True):
     section: ClassVar[str] = "halo_core._commands.tune.report:Tunings"
 
@@ -37,6 +51,9 @@ class Tuning(Record, kw_only=True):
     kind: Literal["tuning"] = "tuning"
     verdict: Literal["faster", "same", "inconclusive"] = "inconclusive"
     flags: list[str] = field(default_factory=list)
+    spec: str | None = None
+    dispatches: list[TunedDispatch] = field(default_factory=list)
+    left_alone: dict[str, str] = field(default_factory=dict)  # Why a dispatch has no entry.
     ratio: Figure = None
     interval: list[Figure] | None = None
     untuned_ms: Figure = None

@@ -17,7 +17,7 @@ from halo_core._judge import policy
 from halo_core._plan.registry import Registry
 from halo_core._run import agreement, recording, trials
 from halo_core._run.tasks import Task
-from halo_core._run.timing import Sampler, calibrated
+from halo_core._run.timing import Sampler, for_pairs
 from halo_core._run.trials import Trial
 from halo_core._search import sampling
 from halo_core._system.faults import as_halo_error
@@ -34,14 +34,16 @@ _HOPELESS = 4  # Times the best first launch.
 @attrs.frozen(kw_only=True)
 class _LimitedTask(Task):
     goal: str = "check"
-    limit: float  # Seconds, after which a job's tools are ended.
+    # A job's tools are ended at this time of day, or after so many seconds.
+    end: float = math.inf
+    limit: float = math.inf
 
     @property
     def settings(self) -> object:
         return type(self).__name__
 
     def _check(self, job: Job, leases: Leases, registry: Registry, *, keep: bool) -> Trial:
-        leases.cache = leases.cache.limited(deadline=self.limit)
+        leases.cache = leases.cache.limited(deadline=min(self.limit, self.end - time.time()))
         return trials.check(
             job, self.goal, leases, registry, budget=policy.QUICK, keep_results=keep
         )
@@ -65,6 +67,7 @@ class Screening(_LimitedTask):
         record.flags = list(trial.job.flags[len(untuned.job.flags) :])
         if trial.build.modules:
             record.binary = fingerprint([m.binary.digest for m in trial.build.modules])[:32]
+        record.compile_seconds = round(sum(module.seconds for module in trial.build.modules), 2)
         record.run_seconds = round(trial.ran.seconds, 3) if trial.ran else 0
         if isinstance(trial.error, Stopped):
             record.outcome, record.message = "skip", "the budget ran out."
@@ -139,7 +142,7 @@ class Race(_LimitedTask):
         best = min(first.values())
         places = [p for p, ms in first.items() if ms < _HOPELESS * best or p == UNTUNED]
         launch_ms = 1000 * self.seconds / (_MOST_LAUNCHES * len(places))
-        fitted = calibrated([samplers[p] for p in places], [first[p] for p in places], launch_ms)
+        fitted = for_pairs([samplers[p] for p in places], [first[p] for p in places], launch_ms)
         samplers.update(zip(places, fitted, strict=True))
         samples: dict[int, list[float]] = {place: [] for place in places}
         try:

@@ -22,6 +22,8 @@ from halo_plugin_fuzz._records import Found, Summary
 _BATCH, _BATCHES, _LOCATED_AT_ONCE = 12, 6, 2
 _MOST_ERRORS = 24  # Jobs in a row that could not be tried: something is wrong with the set-up.
 
+Hit = tuple[Program, JobRecord]  # A program that fails alone.
+
 
 class State(Struct):
     """All that a search has learnt, which `--resume` goes on from."""
@@ -32,7 +34,7 @@ class State(Struct):
     tried: dict[str, int] = field(default_factory=dict)
     causes: list[Cause] = field(default_factory=list)
     groups: list[list[Program]] = field(default_factory=list)  # To be checked.
-    hits: list[tuple[Program, JobRecord]] = field(default_factory=list)  # To be located.
+    hits: list[Hit] = field(default_factory=list)  # To be located.
     folder: str = ""
 
 
@@ -78,7 +80,7 @@ class Campaign:
 
     @property
     def faults(self) -> list[Found]:
-        ranked = sorted(self._state.causes, key=lambda cause: cause.rank)
+        ranked = sorted(self._state.causes, key=lambda cause: _causes.RANKS.index(cause.symptom))
         return [cause.record for cause in ranked if cause.record]
 
     @property
@@ -134,6 +136,11 @@ class Campaign:
         owners = [(inputs if row.name == "input" else results)[row.output] for row in rows]
         failed = {owner for owner, row in zip(owners, rows, strict=True) if not row.passed}
         is_judged = [owners.count(n) == len(program.results) for n, program in enumerate(group)]
+        if cause := next((c for c in self._state.causes if _causes.OVERWRITE in c.symptom), None):
+            for number in {n for n, row in zip(owners, rows, strict=True) if row.name == "input"}:
+                failed.remove(number)
+                is_judged[number] = True
+                self._count(cause)
         self._summary.judged += sum(is_judged[n] for n in range(len(group)) if n not in failed)
         return [[group[number]] for number in sorted(failed)]
 
@@ -142,7 +149,7 @@ class Campaign:
         if record.outcome != "pass" and _causes.is_unsupported(record):
             self._summary.unsupported += 1
             named = _causes.operations_in(record.fault.diagnostic if record.fault else "")
-            self._cause("unsupported", "unsupported").learn(program, named & program.features)
+            self._cause("unsupported", "compile").learn(program, named & program.features)
             return
         self._summary.judged += record.outcome in ("pass", "fail", "xfail", "xpass")
         self._summary.known += record.outcome == "xfail"
@@ -169,8 +176,11 @@ class Campaign:
 
     def _examine(self) -> None:
         """Locate the next few hits. Those that wait may then turn out to have the same cause."""
-        hits = sorted(self._state.hits, key=lambda hit: (hit[1].stage != "check", len(hit[0].body)))
-        chosen, waiting = hits[:_LOCATED_AT_ONCE], hits[_LOCATED_AT_ONCE:]
+        hits = sorted(self._state.hits, key=lambda hit: (_causes.rank(hit[1]), len(hit[0].body)))
+        chosen, waiting = list[Hit](), list[Hit]()
+        for hit in hits:
+            is_apart = not any(_causes.are_alike(hit[1], other) for _, other in chosen)
+            (chosen if is_apart and len(chosen) < _LOCATED_AT_ONCE else waiting).append(hit)
         cases = [as_case([program], self._scratch) for program, _ in chosen]
         if self._base:
             are_new = [one.outcome == "pass" for one in self._bench.check(cases, iree=self._base)]

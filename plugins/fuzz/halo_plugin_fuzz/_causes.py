@@ -17,7 +17,9 @@ _UNSUPPORTED = re.compile(
 _OPERATION = re.compile(r"\b(?:stablehlo|linalg|tensor|scf|iree_linalg_ext|math)\.\w+")
 # These run all through the compiler, so one of them may have many faults.
 _GENERAL_PASSES = re.compile("canonicaliz|cse|inline|stablehlo|torch")
-_RANKS = ("wrong", "crash", "compiler crash", "hang", "compile")
+# Any operation that works in place can meet this, so its programs tell no causes apart.
+OVERWRITE, _WRONG_BY_OVERWRITE = "overwritten input", "wrong, with an overwritten input"
+RANKS = ("wrong", _WRONG_BY_OVERWRITE, OVERWRITE, "crash", "compiler crash", "hang", "compile")
 
 
 class Cause(Struct):
@@ -31,10 +33,14 @@ class Cause(Struct):
     triggers: list[frozenset[str]] = []
 
     def may_strike(self, program: Program) -> bool:
+        if OVERWRITE in self.symptom:
+            return any(feature.endswith(":argument") for feature in program.features)
         return any(trigger <= program.features for trigger in self.triggers)
 
     def explains(self, program: Program, record: JobRecord) -> bool:
         """A compiler's diagnostic marks its fault. Of any other symptom, the program says more."""
+        if record.fault and OVERWRITE in self.symptom:
+            return OVERWRITE in symptom_of(record)
         if not record.fault or symptom_of(record) != self.symptom:
             return False
         if record.fault.symptom == "compile" and record.fault.signature not in self.signatures:
@@ -60,17 +66,27 @@ class Cause(Struct):
                 return self.learn(program, names)
         return None
 
-    @property
-    def rank(self) -> int:
-        return _RANKS.index(self.symptom) if self.symptom in _RANKS else 0
-
 
 def symptom_of(record: JobRecord) -> str:
     assert record.fault
     failed = {row.name for row in record.checks if not row.passed}
     if record.fault.symptom == "compile" and "crashed" in record.message.partition("\n")[0]:
         return "compiler crash"
-    return "overwritten input" if failed == {"input"} else record.fault.symptom
+    if "input" in failed:
+        return OVERWRITE if len(failed) == 1 else _WRONG_BY_OVERWRITE
+    return record.fault.symptom
+
+
+def rank(record: JobRecord) -> int:
+    return RANKS.index(symptom_of(record))
+
+
+def are_alike(one: JobRecord, other: JobRecord) -> bool:
+    """Tell whether locating one failure is likely to explain the other."""
+    if OVERWRITE in symptom_of(one):
+        return OVERWRITE in symptom_of(other)
+    assert one.fault and other.fault
+    return one.fault.symptom == "compile" and one.fault.signature == other.fault.signature
 
 
 def is_unsupported(record: JobRecord) -> bool:
@@ -96,7 +112,8 @@ def key_of(found: Location, program: Program) -> str:
         name.partition(".")[2] for name in essentials(found) & program.features if "." in name
     )
     if found.fault and found.fault.symptom == "compile":
-        return f"{found.pass_ or found.phase} {found.fault.signature}"
+        signature = re.sub(r"(?<=')(\w+)\.[\w.]+", r"\1", found.fault.signature)  # Dialects alone.
+        return f"{found.pass_ or found.phase} {signature}"
     is_special = found.pass_ and not _GENERAL_PASSES.search(found.pass_)
     if is_special or (found.pass_ and found.phase == "stream"):
         return f"{found.pass_}"
