@@ -110,7 +110,8 @@ def listed(trial: Trial) -> list[Dispatch]:
         except (Failure, UsageError) as error:
             trial.leases.log.warn(f"module {number} gives no IR of its dispatches: {_cause(error)}")
             continue
-        function = trial.build.runnable().function if number == len(workload.recipes) else None
+        function = (trial.build.program or workload).function
+        function = function if number == len(workload.recipes) else None
         for dispatch in dispatches.used_by(stream, function, entry.folder):
             # Places in two modules must not be taken for one.
             places = frozenset(f"{number}:{place}" for place in dispatch.places)

@@ -181,3 +181,29 @@ def test_a_translation_goes_by_the_compiler_itself_and_is_shown():
         "--flag=--iree-rocm-target-chip=gfx90a",
     )
     assert "--iree-rocm-target-chip=gfx90a becomes --iree-rocm-target=gfx90a" in run.err
+
+
+def test_a_longer_compile_is_told_with_its_pass():
+    slow = write("slow.sh", "#!/bin/sh\nsleep 2\ncat\n")
+    slow.chmod(0o755)
+    flag = f"--head-flag=--iree-hal-preprocess-executables-with={slow.absolute()}"
+    run = halo("compare", "double.mlir", "--compile-only", flag)
+    growth = run.record["compile_growth"]
+    assert growth["head"] > growth["base"] and "Preprocess" in next(iter(growth["passes"]))
+    assert "The compile time grew" in run.err
+
+
+def test_noisy_threads_get_a_verdict_on_one_thread_beside_theirs():
+    benchmark = """
+        case "$*" in *--help*) exec "$REAL" "$@" ;; esac
+        case "$*" in *--dump_task*) echo "topology[0]: 2 worker groups"; exit 0 ;; esac
+        case "$1" in *sync) ms=10 ;; *) ms=$(($(od -An -N1 -tu1 /dev/urandom) + 1)) ;; esac
+        echo '{"benchmarks": [{"run_type": "iteration", "real_time": '$ms', "time_unit": "ms"}]}'
+        exit 0
+    """
+    job = ("double.mlir", *RIGHT, build_folder(iree_benchmark_module=benchmark))
+    for _ in range(3):  # One comparison in a hundred of pure noise has a verdict.
+        run = halo("compare", *job, "--always-measure", "--budget=3", status=None)
+        if run.record["verdict"] == "inconclusive":
+            break
+    assert run.record["one_thread"]["verdict"] == "same" and "On one thread: same" in run.err

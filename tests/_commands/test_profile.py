@@ -1,5 +1,8 @@
 """`halo profile`, on real runs. No test holds a time against a limit: the work differs by far."""
 
+from halo_core._commands.profile.costs import Cost
+from halo_core._commands.profile.roofs import Roofs
+from halo_core._iree import cards
 import json
 import random
 from pathlib import Path
@@ -52,6 +55,10 @@ def test_the_table_has_each_dispatch_with_its_operands_and_rates(device):
     shares = [row["share"] for row in record["dispatches"]]
     assert shares == sorted(shares, reverse=True)
     assert sum(shares) + record["outside_share"] == pytest.approx(1)
+    assert top["ms"] == pytest.approx(top["share"] * record["latency_ms"])
+    assert top["bound"] == "compute" and "vector_common_parallel" in top["config"]
+    assert top["limit_share"] == pytest.approx(min(top["gflops"] / record["peak_gflops"], 1))
+    assert top["source"].startswith("line ") and "peak memory: " in run.err
     (matmuls,) = record["operations"]
     assert matmuls["ms"] == pytest.approx(sum(row["ms"] for row in record["dispatches"]))
     assert top["name"] in run.err and "outside dispatches" in run.err
@@ -190,3 +197,12 @@ def test_repetitions_that_ran_other_dispatches_are_not_cut_apart():
 
     assert [len(part) for part in in_equal_parts(spans("abba"), 2)] == [2, 2]
     assert in_equal_parts(spans("abaa"), 2) is in_equal_parts(spans("aba"), 2) is None
+
+
+def test_a_dispatch_is_bound_by_the_roof_that_takes_it_longest():
+    roofs = Roofs({32: 100, 16: 800}, 10, 40)
+    assert roofs.place(Cost("", 1e9, 1e7), 20) == (0.5, "compute")
+    assert roofs.place(Cost("", 1e9, 1e8, bits=16), 40) == (0.25, "memory")
+    assert roofs.place(Cost("", 0, 4e6), 1) == (pytest.approx(0.1), "memory")
+    assert roofs.place(Cost(), 1) == (None, None)
+    assert cards.peaks(cards.sku("AMD Instinct MI300X VF"))[-1] == 5300

@@ -1,5 +1,6 @@
 """`halo tune`, on real compiles. Where a time must be known, a script gives it."""
 
+import programs
 import itertools
 import json
 import random
@@ -9,7 +10,7 @@ import pytest
 from click.testing import CliRunner
 from support import IREE, RIGHT, SPEC, build_folder, halo, plugin, start, wait_for, write
 
-from halo_core._commands.tune import space
+from halo_core._commands.tune import flag_search, space
 from halo_core._commands.tune.cli import tune_command as command
 from halo_core._commands.tune.tasks import UNTUNED, halve, ranked
 from halo_core._iree import backends, compiler, flags
@@ -94,6 +95,24 @@ def test_luck_in_the_search_is_no_gain():
     assert candidates["--mark-lucky"]["latency_ms"] == 5
     assert (found["verdict"], found["flags"], found["ratio"]) == ("same", [], 1)
     assert Path("best.flags").read_text() == ""
+
+
+def test_the_flags_are_written_as_a_flag_file_has_them():
+    flag = "--mark-x=run(pass{a=1})"
+    option = marked("*mark-x*) ms=5 ;;")
+    tune(option, f"--try={flag}", "-o", "best.flags")
+    assert Path("best.flags").read_text() == f"{flag}\n"
+
+
+@pytest.mark.slow
+def test_a_flag_of_code_generation_is_tried_on_the_top_dispatches_first(monkeypatch):
+    write("squares.mlir", programs.with_square_matmul(128))
+    monkeypatch.setattr(flag_search, "_LEAST_COMPILE", 0)
+    monkeypatch.setattr(flag_search, "_TOO_LONG", 0)
+    tries = ["--try=--iree-llvmcpu-target-cpu=generic", "--try=--iree-opt-level=O1"]
+    run = CliRunner().invoke(command, ["squares.mlir", "--input=random", *tries, "--budget=40"])
+    assert run.exit_code == 0 and "top dispatch" in run.output
+    assert run.output.index("O1: pass") < run.output.index("generic: pass")
 
 
 def test_identical_binaries_are_not_timed():

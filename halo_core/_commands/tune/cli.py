@@ -61,12 +61,8 @@ def tune_command(**values: Any) -> None:
     tries = values["tries"] if values["tries"] or file or not spec else None
     if spec and path and spec.resolve() == path.resolve():
         raise UsageError("--spec and -o need a file each.")
-    if spec and not values["on"] and not values["cluster"] and _lacks_card(values):
+    if tries is None and not values["on"] and not values["cluster"] and _lacks_card(values):
         values["on"] = SIMULATOR
-    if values["on"] == SIMULATOR and tries is not None:
-        raise UsageError(
-            "the simulator times nothing, so it cannot choose flags. Give --spec alone."
-        )
     with claimed(path), claimed(spec), running(values) as console:
         found = tune(console.session, tries, spec, how, end, console.keep, console.observer.say)
         for text in found.warnings:

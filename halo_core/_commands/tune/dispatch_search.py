@@ -158,7 +158,7 @@ class DispatchSearch:
 
     def candidates(self) -> Iterator[Candidate]:
         """Yield those that were checked. A wrong one gets files of its own, and a command."""
-        for one in self._arena.listing()[1:]:
+        for one in (one for one in self._arena.listing()[1:] if one.outcome != "skip"):
             one.dispatch, one.config = self.rows[0].name, self._configs[tuple(one.flags)].lowering
             if one.outcome == "fail" and one.stage != "compile":
                 one.command = self._command(tuple(one.flags))

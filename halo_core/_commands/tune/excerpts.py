@@ -43,8 +43,7 @@ class Excerpts:
     def profile(self) -> list[DispatchTime]:
         """Return the dispatches, the slowest first. Where none is timed, the largest are first."""
         if self.whole.place.is_emulated:
-            built = build(self.whole, "check", self._leases)
-            listed = dispatch_times.listed(Trial(self.whole, "check", built))
+            listed = dispatch_times.listed(Trial(self.whole, "compile", self.built))
             listed.sort(key=lambda one: -one.calls * (costs.cost(one.function).flops or 0))
             return [DispatchTime(name=d.name, calls=d.calls, module=d.module) for d in listed]
         task = Profiler(goal="check", launches=3, top=0, iree=None, is_only_job=True, traces=False)

@@ -15,9 +15,10 @@ _RACE, _LEAST_PROOF, _MOST_PROOF = 0.1, 0.15, 0.5
 _FIRST_COMPILES = 0.7  # Of the time for compiles, so that some is left for combinations.
 _PROOF_RUNS = 80  # What a proof takes, in checked runs of the untuned job.
 _HARMFUL = 1.1  # A choice that is this much slower by itself is combined with no other.
-# Where the single choices would take over half of the time, flags of code generation are tried on
-# the top dispatches first, for this share of it.
-_ON_TOP, _MOST_ON_TOP, _TOP_SHARE = 0.25, 4, 0.7
+# Where the single choices would take too much of the time, flags of code generation are tried on
+# the top dispatches first.
+_TOO_LONG, _ON_TOP = 0.5, 0.25
+_MOST_ON_TOP, _TOP_SHARE = 4, 0.7  # How many dispatches, and of how much of the model's time.
 _LEAST_COMPILE = 3.0  # Seconds. Those dispatches would compile no sooner than such a whole job.
 
 
@@ -32,7 +33,7 @@ class FlagSearch:
         """Explore and prove, and again for as long as candidates are due and time is left."""
         search, untuned, proved = self._search, self._arena.untuned, None
         seconds = untuned.compile_seconds
-        if seconds > _LEAST_COMPILE and seconds * len(self._space.singles()) > search.left / 2:
+        if seconds > _LEAST_COMPILE and seconds * len(self._space.singles()) > _TOO_LONG * search.left:
             self._try_on_top(excerpts)
         while True:
             left, tried = search.left, len(self._arena.candidates)

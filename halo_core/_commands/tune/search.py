@@ -50,7 +50,8 @@ def tune(
     axes = space.from_tries(tries or ())
     # An xfail must not excuse a candidate, and a golden must not refuse one.
     job = attrs.evolve(session.only_job("tune", runs=True).without_goldens(), xfails=())
-    if job.case.last_stage != "measure":
+    only_checks = tries is None and job.place.is_emulated
+    if (job.case.last_stage != "measure" or job.place.is_emulated) and not only_checks:
         raise UsageError(f"{job.label} is never timed, so there is nothing to tune.")
     leases = session.enter_context(Leases(session.cache, job.label))
     if tries is not None and not tries:
@@ -69,7 +70,13 @@ def tune(
         note = " (from the interrupted search)" * is_resumed
         say(f"{report.name(candidate.flags)}: {candidate.outcome}{note}")
 
-    arena, of_dispatches = Arena(search, job, told), list[Candidate]()
+    # With no clock, only the candidates are worth the simulator's time.
+    whole = (
+        attrs.evolve(job, case=attrs.evolve(job.case, last_stage="compile"))
+        if job.place.is_emulated
+        else job
+    )
+    arena, of_dispatches = Arena(search, whole, told), list[Candidate]()
     try:
         arena.screen([()], end)
         found = Tuning(**arena.untuned.shared_fields())

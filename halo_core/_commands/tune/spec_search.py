@@ -22,7 +22,7 @@ from halo_core._values.jobs import Job
 from halo_core._values.version import __version__
 
 _LEAST_SHARE = 0.01  # Of the model's time. A smaller dispatch could not move the verdict.
-_CONFIRMING = 5.0  # Seconds for each entry.
+_CONFIRMING = 4.0  # Seconds for each entry.
 _PROOF, _PROOF_RUNS = 0.05, 40  # Besides its compile: a share of the time, and runs of the model.
 
 
