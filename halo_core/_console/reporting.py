@@ -5,6 +5,7 @@ import hashlib
 import os
 import re
 import sys
+import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -37,6 +38,7 @@ FORMATS = {
 }
 _OTHER_FILES = {"json_file": "--json", "trace": "--trace", "flag_file": "-o"}
 _MOST_CORPUS_MESSAGES = 5
+_NAMES_WIDTH = 160
 
 
 def file_options(*names: str) -> Callable[[options.F], options.F]:
@@ -160,9 +162,15 @@ def _accepts(name: str) -> set[str]:
     return set()
 
 
+def _without(jobs: Sequence[JobRecord], others: Sequence[JobRecord]) -> list[JobRecord]:
+    left_out = {*map(id, others)}
+    return [job for job in jobs if id(job) not in left_out]
+
+
 def _show(found: Digest, *, to_stderr: bool) -> None:
     room = width(to_stderr)
-    parts = [table.table(found.singles, output.paint, room)] if found.singles else []
+    rows = _without(found.singles, found.unfit)
+    parts = [f"{table.table(rows, output.paint, room)}\n{found.ungated}".rstrip()] if rows else []
     parts += map(corpus.text, found.corpora)
     parts += filter(None, (section.text(output.paint, room) for section in found.sections))
     if parts:
@@ -171,7 +179,8 @@ def _show(found: Digest, *, to_stderr: bool) -> None:
 
 def _explain(found: Digest) -> None:
     """Tell each distinct reason why a job did not pass, then the tally."""
-    records: list[Record] = [job for job in found.singles if job.outcome != "pass"]
+    jobs = _without(found.singles, found.unfit)
+    records: list[Record] = [job for job in jobs if job.outcome != "pass"]
     records += [job for job in found.unexpected if job.corpus]
     records += [record for section in found.sections for record in section.unexplained()]
     groups = failures.distinct(records)
@@ -185,6 +194,9 @@ def _explain(found: Digest) -> None:
             output.tell(f"{step.purpose}: {step.command}")
     if more := sum(map(len, in_corpora[_MOST_CORPUS_MESSAGES:])):
         output.tell(f"\nThe messages of {more} more are in the records: add --json FILE.")
+    if unfit := [*dict.fromkeys(job.case for job in found.unfit)]:
+        names = textwrap.shorten(", ".join(unfit), _NAMES_WIDTH, placeholder=" ...")
+        output.tell(figures.printable(f"\nSkipped {len(unfit)} that need another device: {names}"))
     if found.jobs and all(job.outcome == "skip" for job in found.jobs):
         output.tell("\nhalo: nothing ran, since every job was skipped.")
     elif len(found.jobs) > 1:

@@ -43,15 +43,19 @@ class Console:
         self.write(record)
         self.records.append(_lean(record, self.records[-1:]))
 
+    def command(self, record: Record, again: Sequence[str], card: Card | None = None) -> list[str]:
+        """Return a command for a record's job, and note in the record where that must run."""
+        words = [*_job(record, self.session, card), *again[1:]]
+        record.directory = reporting.directory_for(words)
+        return ["halo", again[0], *words]
+
     def drive(self, units: Sequence[Unit], task: Task, again: Sequence[str] = ()) -> None:
         """Run a selection. `again` is the command that repeats a job, if not the present one."""
         session, cards = self.session, {unit[-1].label: unit[-1].place.card for unit in units}
         verb, *given = again or [click.get_current_context().command.name or "", *repeated(session)]
 
         def repeat(record: Record) -> list[str]:
-            words = [*_job(record, session, cards.get(record.label)), *given]
-            record.directory = reporting.directory_for(words)
-            return ["halo", verb, *words]
+            return self.command(record, [verb, *given], cards.get(record.label))
 
         try:
             SelectionRun(

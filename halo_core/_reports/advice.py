@@ -32,7 +32,8 @@ def to_locate(words: Sequence[str], stage: str = "check") -> NextStep | None:
     # `locate` takes --output for its folder.
     kept = [word for word in words if option(word) != "--output"]
     step = NextStep("Find the dispatch or phase at fault", "locate", kept)
-    return step if stage in _FAULTS else None
+    is_compiled = bool(words) and words[0].lower().endswith(".vmfb")  # It needs the source.
+    return step if stage in _FAULTS and not is_compiled else None
 
 
 def to_profile(words: Sequence[str]) -> NextStep:

@@ -32,14 +32,10 @@ class TrendChart(NamedTuple):
 
 
 class Roofline(NamedTuple):
-    series: dict[str, list[Dot]]  # By device and variant.
+    series: dict[str, list[tuple[JobRecord, Dot]]]  # By device and variant.
     roofs: dict[str, list[Dot]]  # The corners of each device's roof, by its description.
     x_ticks: list[Tick]
     y_ticks: list[Tick]
-
-    @property
-    def dots(self) -> list[Dot]:
-        return sorted(dot for dots in self.series.values() for dot in dots)
 
 
 def trend_chart(trend: trends.Trend, most: int) -> TrendChart:
@@ -82,11 +78,11 @@ def roofline_chart(jobs: Sequence[JobRecord]) -> Roofline | None:
     bottom = min(rates) / 2
     x, x_ticks = _log_axis(left, right, _LEFT, 630)
     y, y_ticks = _log_axis(bottom, max(rates) * 2, 300, 10)
-    series: dict[str, list[Dot]] = {}
+    series: dict[str, list[tuple[JobRecord, Dot]]] = {}
     for job, (intensity, rate) in placed:
         text = f"{job.label}: {figures.number(rate)} GFLOP/s at {figures.number(intensity)} FLOP/B"
         dots = series.setdefault(f"{job.device}, {job.variant}", [])
-        dots.append(Dot(x(intensity), y(rate), text))
+        dots.append((job, Dot(x(intensity), y(rate), text)))
     roofs = {}
     for device, variants in roofline.points(jobs).items():
         rate, bandwidth = roofline.roofs([p for points in variants.values() for p in points])

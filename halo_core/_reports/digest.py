@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 
 from halo_core._reports import corpus, figures
 from halo_core._reports.section import Section, sections_of
-from halo_core._values.records import JobRecord, Record, to_dict
+from halo_core._values.records import UNFIT, JobRecord, Record, to_dict
 from halo_core._values.simulations import SIMULATED
 
 
@@ -31,6 +31,12 @@ class Digest(Struct, frozen=True):
         return [record for record in self.jobs if not record.corpus]
 
     @property
+    def unfit(self) -> list[JobRecord]:
+        """The jobs that need another device, if others ran. In a terminal they get no rows."""
+        found = [job for job in self.singles if job.outcome == "skip" and job.cause == UNFIT]
+        return found if len(found) < len(self.jobs) else []
+
+    @property
     def unexpected(self) -> list[JobRecord]:
         return worst_first(record for record in self.jobs if record.outcome in figures.UNEXPECTED)
 
@@ -38,9 +44,14 @@ class Digest(Struct, frozen=True):
     def ungated(self) -> str:
         """The one sentence on the figures that have no golden, if there are any."""
         jobs = self.singles
-        count = sum(any(not figures.gate(job, n) for n in figures.gated(job)) for job in jobs)
-        text = "a figure has no golden: it has nothing under it here, and cannot fail."
-        return f"In {count} of {len(jobs)} jobs {text}" if count else ""
+        lacking = [[n for n in figures.gated(job) if not figures.gate(job, n)] for job in jobs]
+        names = [
+            word for name, word in figures.GATED.items() if any(name in own for own in lacking)
+        ]
+        if not names:
+            return ""
+        where = f" in {sum(map(bool, lacking))} of {len(jobs)} jobs" if len(jobs) > 1 else ""
+        return f"Not gated{where}, having no golden: {', '.join(names)}."
 
     @property
     def headline(self) -> str:

@@ -13,6 +13,9 @@ from halo_core._values.records import SOUND, CheckRow, GateRow, JobRecord, Metri
 OUTCOMES = ("fail", "xpass", "error", "unchecked", "xfail", "pass", "skip")  # Worst first.
 UNEXPECTED = ("fail", "xpass", "error")
 GATED = {"latency": "time", "dispatches": "dispatches", "binary_size": "size"}
+# The metrics that have a column in a report, with its heading.
+SHOWN = {name: word.capitalize() for name, word in GATED.items()}
+SHOWN |= {"compile_time": "Compile time", "peak_memory": "Peak memory"}
 NO_GOLDEN = "no golden"
 FINITE_ONLY = "finite only"
 
@@ -125,8 +128,8 @@ def against(record: JobRecord, name: str) -> str:
 
 
 def standing(record: JobRecord) -> str:
-    """All of a job's gates in a few words: `time ok +1.2%; size: no golden`."""
-    parts, missing = [], []
+    """All of a job's gates in a few words: `time ok +1.2%; size ok`."""
+    parts = []
     for name in gated(record):
         if row := gate(record, name):
             found = record.metrics[name]
@@ -134,10 +137,6 @@ def standing(record: JobRecord) -> str:
             status = _STATUS.get(row.status, row.status)
             source = " on history" if row.source == "history" else ""
             parts.append(f"{GATED.get(name, name)} {status} {gap}".rstrip() + source)
-        else:
-            missing.append(GATED[name])
-    if missing:
-        parts.append(f"{', '.join(missing)}: {NO_GOLDEN}" if parts else NO_GOLDEN)
     return "; ".join(parts)
 
 

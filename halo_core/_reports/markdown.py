@@ -99,7 +99,7 @@ def job_name(record: Record) -> str:
 
 
 def _jobs(records: list[JobRecord]) -> Iterator[str]:
-    yield heading("Case", "Device", "Outcome", "Time", "Dispatches", "Size", "Error", "Notes")
+    yield heading("Case", "Device", "Outcome", *figures.SHOWN.values(), "Error", "Notes")
     for record in records:
         extra = [name for name in figures.gated(record) if name not in figures.GATED]
         notes = [
@@ -112,7 +112,7 @@ def _jobs(records: list[JobRecord]) -> Iterator[str]:
                 job_name(record),
                 code(record.device),
                 loud(record.outcome, record.outcome in figures.UNEXPECTED),
-                *(_metric(record, name) for name in figures.GATED),
+                *(_metric(record, name) for name in figures.SHOWN),
                 escaped(figures.error(record).replace("<=", "≤")) or figures.shortfall(record),
                 "<br>".join(code(note[:200]) for note in notes),
             ]

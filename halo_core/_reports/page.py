@@ -9,6 +9,7 @@ import jinja2
 
 from halo_core._reports import advice, charts, failures, figures, trends
 from halo_core._reports.digest import Digest, worst_first
+from halo_core._values import simulations
 from halo_core._values.records import JobRecord, Record
 
 _HERE = Path(__file__).parent
@@ -49,6 +50,11 @@ def page(digest: Digest, lines: Sequence[trends.Trend], accepts: advice.Accepts)
         columns=columns,
         matrix=matrix if len(columns) > 1 else {},
         jobs=worst_first(digest.singles),
+        simulated=worst_first(job for job in digest.singles if job.runner),
+        counts={
+            name: name.replace("_", " ").capitalize()
+            for name in [*simulations.COUNTS, simulations.SHARE]
+        },
         anchors={id(job): number for number, job in enumerate(digest.unexpected)},
         anchor=id,
         log=_log,

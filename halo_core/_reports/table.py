@@ -54,9 +54,8 @@ def _is_constant(column: Sequence[str]) -> bool:
 
 
 def _named(kept: Sequence[Sequence[str]], row: int) -> list[str]:
-    """Return a row's cells, each after its heading unless it speaks for itself."""
-    cells = ((column[0], column[row]) for column in kept if column[row])
-    return [c if c == figures.NO_GOLDEN else f"{heading}: {c}" for heading, c in cells]
+    """Return a row's cells, each after its heading."""
+    return [f"{column[0]}: {column[row]}" for column in kept if column[row]]
 
 
 def _wrapped(cells: Sequence[str], width: int) -> list[str]:

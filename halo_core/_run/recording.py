@@ -8,10 +8,11 @@ from msgspec import UNSET, structs
 from halo_core._cache.urls import redact
 from halo_core._iree import cpus
 from halo_core._plan.registry import Registry
+from halo_core._plan.selection import unmet
 from halo_core._run import outcomes, trials
 from halo_core._run.trials import Trial
 from halo_core._values.errors import Exhausted, HaloError, UsageError
-from halo_core._values.records import JobRecord, MetricRow, Record, ToolchainRow, plain
+from halo_core._values.records import UNFIT, JobRecord, MetricRow, Record, ToolchainRow, plain
 from halo_core._values.results import Metric
 
 _MESSAGE_LIMIT = 2000
@@ -35,6 +36,7 @@ def record(trial: Trial, registry: Registry) -> JobRecord:
         device=device.name,
         variant=job.variant.name,
         outcome=outcome,
+        cause=UNFIT if job.skip and not job.case.skip and unmet(job.case, device) else UNSET,
         stage=trial.stage,
         goal=trial.goal,
         metrics={name: metric_row(metric) for name, metric in metrics.items()},

@@ -4,11 +4,15 @@ import contextlib
 import fcntl
 import hashlib
 import os
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 Waiting = Callable[[], None]
+
+_thread = threading.local()  # `has_machine` is true inside `machine`.
 
 
 class Busy(Exception):
@@ -57,13 +61,30 @@ def _machine_folder() -> Path:
 def machine(waiting: Waiting, *, alone: bool) -> Iterator[None]:
     """Share the machine with halo's other work or, to measure, have it alone.
 
-    Everyone passes through the queue, so a stream of compiles cannot starve a measurement.
+    Everyone passes through the queue, so a stream of compiles cannot starve a measurement. A thread
+    that has the machine already goes on: in the queue it would wait for one who waits for it.
     """
+    if _has_machine() and not alone:
+        yield
+        return
     folder = _machine_folder()
     with contextlib.ExitStack() as stack:
         with lock(folder / "queue", waiting):
             stack.enter_context(lock(folder / "machine", waiting, shared=not alone))
+        _thread.has_machine = True
+        stack.callback(setattr, _thread, "has_machine", False)
         yield
+
+
+def _has_machine() -> bool:
+    return getattr(_thread, "has_machine", False)
+
+
+def helpers(count: int) -> ThreadPoolExecutor:
+    """Return threads that work under this one's hold on the machine."""
+    return ThreadPoolExecutor(
+        count, initializer=setattr, initargs=(_thread, "has_machine", _has_machine())
+    )
 
 
 def device(uri: str, waiting: Waiting) -> contextlib.AbstractContextManager[None]:

@@ -17,6 +17,7 @@ from halo_core._values.schema import Number
 FORMAT = 1
 OK, FAILED, WRONG_USAGE, UNAVAILABLE = range(4)
 
+UNFIT = "device"  # The `cause` of a skip, where the case needs another device.
 Outcome = Literal["pass", "fail", "xfail", "xpass", "skip", "error", "unchecked"]
 SOUND = ("pass", "unchecked")  # Nothing went wrong, so the figures count.
 UNEXPECTED = ("fail", "xpass", "error")

@@ -40,7 +40,7 @@ def test_a_table_fits_its_terminal_and_says_once_what_every_row_shares():
     assert max(map(len, text.splitlines())) <= 60
     assert text.count("no golden") == text.count("cpu") == 1
     assert re.search(r"toy.b +pass +3 ms", text) and "dispatches: 77" in text
-    assert halo("report", "run.jsonl", records=False).out.count("no golden") == 2
+    assert halo("report", "run.jsonl", records=False).out.count("no golden") == 1
 
 
 def test_a_table_of_any_width_keeps_every_word():
@@ -162,3 +162,17 @@ def test_help_lists_every_command_once_under_its_question():
         _commands.every()
     )
     assert re.search(r"did it\?\n  compare .*\n  bisect ", text)
+
+
+def test_the_cases_that_need_another_device_take_one_line():
+    cases = plugin(
+        'Case("toy.here", [Module(File("double.mlir"))])',
+        *(
+            f'Case("toy.{tag}", [Module(File("double.mlir"))], requires=["{tag}"])'
+            for tag in ("cuda", "hip")
+        ),
+    )
+    run = halo("compile", "toy", cases, records=False)
+    lines = [line for line in (run.out + run.err).splitlines() if "toy.hip" in line]
+    assert lines == ["Skipped 2 that need another device: toy.cuda, toy.hip"]
+    assert "it needs a device" in halo("compile", "toy.hip", cases, status=2).err

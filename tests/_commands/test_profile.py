@@ -1,8 +1,5 @@
 """`halo profile`, on real runs. No test holds a time against a limit: the work differs by far."""
 
-from halo_core._commands.profile.costs import Cost
-from halo_core._commands.profile.roofs import Roofs
-from halo_core._iree import cards
 import json
 import random
 from pathlib import Path
@@ -11,6 +8,9 @@ import programs
 import pytest
 from support import DOUBLE, RIGHT, build_folder, halo, plugin, write
 
+from halo_core._commands.profile.costs import Cost
+from halo_core._commands.profile.roofs import Roofs
+from halo_core._iree import cards
 from halo_core._iree.profiler import Span
 from halo_core._search.dispatch_times import in_equal_parts, shared_times
 

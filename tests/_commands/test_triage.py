@@ -109,6 +109,18 @@ def test_a_slowdown_and_a_gain_are_traced_to_their_dispatches():
         assert record["dispatch"] == f"main_dispatch_0_elementwise_{size}_f32"
         assert record["dispatch"] in Path(record["folder"], "issue.md").read_text()
     assert [record["steps"][0]["ratio"] > 1 for record in run.records] == [True, False]
+    for name in ("issue.md", "summary.md"):
+        gained = Path(run.records[1]["folder"], name).read_text()
+        assert gained.startswith("# A speed-up") and "A slowdown" not in gained
+
+
+@pytest.mark.slow
+def test_a_change_in_two_steps_is_named_for_the_larger():
+    for number, milliseconds in enumerate([20, 16, 4]):
+        build_folder(f"v{number}", iree_benchmark_module=timer(milliseconds))
+    run = halo("triage", "double.mlir", *RIGHT, *between(3))
+    assert (run.record["first"], len(run.record["steps"])) == ("v1", 2)
+    assert "A speed-up from v2" in run.err and "changed from v1 to v2" in run.err
 
 
 @pytest.mark.slow

@@ -1,11 +1,11 @@
 """`halo tune`, on real compiles. Where a time must be known, a script gives it."""
 
-import programs
 import itertools
 import json
 import random
 from pathlib import Path
 
+import programs
 import pytest
 from click.testing import CliRunner
 from support import IREE, RIGHT, SPEC, build_folder, halo, plugin, start, wait_for, write

@@ -87,7 +87,10 @@ def test_a_spec_is_written_proved_and_used_and_a_wrong_config_is_ready_for_locat
 def test_an_entry_that_no_longer_matches_is_named():
     (root,) = roots(*targets.CPU)
     stale = root.pattern.replace("48x", "40x")
-    entries = [specs.Entry("now", root.pattern, root.config), specs.Entry("old", stale, root.config)]
+    entries = [
+        specs.Entry("now", root.pattern, root.config),
+        specs.Entry("old", stale, root.config),
+    ]
     write("spec.mlir", specs.commented(specs.text(entries), [""], entries))
     (warning,) = halo("check", *JOB, "--tuning-spec=spec.mlir").record["warnings"]
     assert "@old matches no dispatch" in warning
@@ -131,4 +134,6 @@ def test_with_no_card_candidates_are_checked_and_nothing_is_timed():
     *candidates, found = halo("tune", *JOB, "--device=hip", "--spec=s.mlir", "--budget=25").records
     assert (found["spec"], found["ratio"], found["runner"]) == (None, None, "simulator")
     assert "nothing was timed" in found["message"] and not Path("s.mlir").exists()
-    assert any(one["outcome"] == "pass" and "mma_kind" in one.get("config", "") for one in candidates)
+    assert any(
+        one["outcome"] == "pass" and "mma_kind" in one.get("config", "") for one in candidates
+    )

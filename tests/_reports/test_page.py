@@ -55,6 +55,7 @@ def page(tmp_path_factory):
         *(job(f"k.{n}", 1.0 + n, info={**info, "bytes": 10**n}, run="1") for n in range(3)),
         comparison(
             "net.slow",
+            warnings=["base: --new-flag is left out"],
             base=side("3.2.0", 2, "--old-flag"),
             head=side("3.14.0", 3),
             command=["halo", "compare", "net.slow", "--base=3.2.0", "--strict"],
@@ -137,7 +138,7 @@ def test_the_count_covers_every_section_and_an_empty_result_says_so(tab):
 
 def test_an_outcome_keeps_the_trends_and_corpora_of_its_jobs(tab):
     tab.choose("#outcome", "pass")
-    assert tab.texts("#count") == ["1 of 1 trends, 1 of 1 corpora, 3 of 7 jobs"]
+    assert tab.texts("#count") == ["1 of 1 trends, 1 of 1 corpora, 3 of 3 kernels, 3 of 7 jobs"]
     assert "3 pass, 1 not run" in tab.texts("#corpora figcaption")[0]
     for outcome, note in (("xfail", "a known bug"), ("skip", "it needs hip.")):
         tab.choose("#outcome", outcome)
@@ -176,7 +177,8 @@ def test_a_trend_has_an_axis_and_gives_each_point_to_a_mouse_a_finger_and_the_ke
 def test_a_comparison_explains_its_numbers_and_gives_its_flags_and_a_next_step(tab):
     assert tab.texts(".flags") == ["Only the base has --old-flag"]
     assert tab.texts(".command code")[-2] == "halo bisect net.slow --good=3.2.0 --bad=3.14.0"
-    (note,) = tab.texts("#comparisons .note")
+    warning, note = tab.texts("#comparisons .note")
+    assert warning == "base: --new-flag is left out"
     assert "in pairs" in note and "longer than the whole model" in note
 
 
@@ -186,6 +188,33 @@ def test_the_roofline_follows_dark_mode_and_names_its_points(tab, page):
     assert set(tab.each(".roofline text", "getComputedStyle(e).fill")) == {"rgb(154, 163, 174)"}
     tab.hover(".roofline g circle:nth-child(2)")
     assert tab.texts("#roofline output") == ["k.1 on cpu: 5 GFLOP/s at 1,000,000 FLOP/B"]
+    tab.type("#name", "k.2")
+    tab.hover(".roofline g circle:nth-child(3)")
+    assert len(tab.boxes(".roofline g circle")) == 1 and "k.2" in tab.texts("#roofline output")[0]
+
+
+def test_search_finds_what_the_page_shows_and_typing_does_not_scroll(tab, page):
+    for words in ("toy.broken on cpu", "at compile", "3.9.0 broken"):
+        tab.type("#name", words)
+        assert tab.texts("#failures b") == ["toy.broken on cpu"]
+    tab.type("#name", "3.14.0")
+    assert tab.texts("#count") == ["1 of 1 comparisons"]
+    assert tab.texts("#sections a") == ["Comparisons"]
+    tab.open(page, height=400)
+    tab.click("#sections a[href='#trends']")
+    assert 0 < tab.boxes("#trends")[0]["top"] < 100 < (before := tab.value("scrollY"))
+    tab.value("document.getElementById('name').focus({preventScroll: true})")
+    tab.send("Input.insertText", text=" ")
+    tab.settle()
+    assert tab.value("scrollY") == before
+
+
+def test_simulated_jobs_have_a_section_with_their_counts(tab):
+    record = job("toy.sim", None, device="hip", runner="simulator")
+    record["metrics"]["barriers"] = {"value": 12, "unit": "count"}
+    shown(tab, save("s.jsonl", record))
+    assert "No card ran" in tab.texts("#simulator .note")[0]
+    assert tab.texts("#simulator td[data-label=Barriers]") == ["12"]
 
 
 def test_on_a_phone_nothing_is_cut_off_or_covered(tab, page):
@@ -233,6 +262,7 @@ def test_a_real_profile_is_sorted_searched_and_fits_a_phone(tab):
     assert max(box["right"] for box in tab.boxes("td, th")) <= 375
     tab.type("#name", "512x512x512")
     assert tab.texts("#count") == ["1 of 2 profiles"]
+    assert ["512x512x512" in name for name in tab.texts(".match code")] == [True]
 
 
 def test_a_real_fault_is_shown_with_its_dispatch_and_its_reproducer(tab):
@@ -261,3 +291,11 @@ def test_a_comparison_names_its_dispatch_and_shows_an_untimed_side_as_unknown(ta
     assert tab.texts(".dispatch small") == ["+1 ms [+0.9, +1.2], a clear change"]
     assert tab.texts(".dispatch span")[2:] == ["unknown", "0.5 ms"]
     assert "inside the real run" in tab.texts("#comparisons .note")[0]
+
+
+def test_a_located_fault_shows_its_pass_the_diff_and_the_cure(tab):
+    found = {"format": 1, "record": "location", "case": "m", "kind": "wrong", "dispatch": "d0"}
+    found |= {"pass": "fold-it", "pass_run": 2, "diff": "-a\n+b", "cures": [{"flags": ["-O0"]}]}
+    shown(tab, save("l.jsonl", found))
+    assert tab.texts("#location-0 .note")[:2] == ["Pass: fold-it, run 2", "Cure: -O0"]
+    assert tab.texts("#location-0 pre") == ["-a\n+b"]

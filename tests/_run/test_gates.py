@@ -25,7 +25,7 @@ def statuses(record):
 def test_a_count_is_an_exact_upper_limit():
     met = halo("compile", "double.mlir", goldens("cpu.dispatches = 1"))
     assert statuses(met.record) == {"dispatches": "pass"}
-    assert "dispatches ok; size: no golden" in met.err
+    assert "dispatches ok" in met.err and "no golden: size." in met.err
     size = met.record["metrics"]["binary_size"]["value"]
     over = halo("compile", "double.mlir", goldens(f"cpu.binary_size = {size - 1}"), status=1)
     assert f"binary_size is {size} B, against a golden of {size - 1}" in over.record["message"]

@@ -3,6 +3,7 @@
 import json
 import signal
 import subprocess
+import threading
 from pathlib import Path
 
 import pytest
@@ -21,6 +22,7 @@ from support import (
 
 from halo_core._cache.store import Store
 from halo_core._iree import runtime
+from halo_core._system import locks
 from halo_core._system.process import Finished, Supervisor
 from halo_core._values.errors import Failure
 from halo_core._values.programs import LocalFile, Program, RawValue
@@ -262,3 +264,21 @@ def test_compiles_overlap_but_a_measurement_overlaps_nothing_of_any_process():
     for event in events:
         running.append(event[1:]) if event[0] == "+" else running.remove(event[1:])
         assert "measure" not in running or running == ["measure"]
+
+
+def test_work_within_work_does_not_queue_behind_a_measurement_that_waits_for_it():
+    def measure():
+        with locks.machine(queued.set, alone=True):
+            pass
+
+    def work():
+        with locks.machine(locks.give_up, alone=False):
+            return True
+
+    queued, measurement = threading.Event(), threading.Thread(target=measure)
+    with locks.machine(locks.give_up, alone=False):
+        measurement.start()
+        assert queued.wait(60) and work()
+        with locks.helpers(1) as pool:
+            assert pool.submit(work).result()
+    measurement.join()

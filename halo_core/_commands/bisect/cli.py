@@ -6,7 +6,7 @@ import click
 
 from halo_core._commands.compare.record import Comparison
 from halo_core._console import options, reporting
-from halo_core._console.running import running
+from halo_core._console.running import repeated, running
 from halo_core._values.options import CompareOptions
 from halo_core._values.records import OK, WRONG_USAGE
 
@@ -72,5 +72,6 @@ def bisect_command(**values: Any) -> None:
         found = bisect(session, ends, between, how, told)
         if repository and not build and found.steps:
             list_commits(found, repository, session.warn)
+        found.command = console.command(found, ["bisect", *repeated(session)])
         console.keep(found)
     raise click.exceptions.Exit(OK if found.steps else WRONG_USAGE)

@@ -1,15 +1,16 @@
 """Bisections in every report."""
 
-import shlex
 from collections.abc import Iterator
 
 from halo_core._commands.bisect.commits import is_commit
-from halo_core._commands.bisect.record import Bisection
+from halo_core._commands.bisect.record import Bisection, largest
 from halo_core._commands.compare import text as wording
 from halo_core._commands.compare.record import Comparison
-from halo_core._reports import figures
+from halo_core._reports import advice, figures
 from halo_core._reports.section import Section
 from halo_core._reports.table import Paint
+
+_OWN_OPTIONS = ("--good", "--bad", "--via", "--nightlies", "--repo", "--build")
 
 
 class Bisections(Section[Bisection]):
@@ -41,9 +42,11 @@ def _lines(record: Bisection) -> Iterator[str]:
         size = f": {step.ratio:.2f}x" if step.ratio else ""
         doubt = f" (it may lie in {', '.join(step.between)})" if step.between else ""
         yield f"  {step.last_good} to {step.first_bad}{size}{doubt}"
-    sides = shlex.join(["--base", steps[0].last_good, "--head", steps[0].first_bad])
-    if not is_commit(steps[0].first_bad):
-        yield f"To see why, run halo compare on the same target with {sides}"
+    step = largest(steps)
+    if record.command and not is_commit(step.first_bad):
+        shared = [word for word in record.command[2:] if advice.option(word) not in _OWN_OPTIONS]
+        words = ["halo", "compare", *shared, f"--base={step.last_good}", f"--head={step.first_bad}"]
+        yield f"To see why: {figures.shell_line(record, words)}"
     if record.dispatch:
         yield f"  dispatch: {record.dispatch}"
     if record.pass_:

@@ -42,6 +42,7 @@ class Comparisons(Section[Comparison]):
         yield "\n### Comparisons"
         yield heading("Case", "Device", "Verdict", "Head ÷ base", "Base", "Head", "Notes")
         for record in self.worst_first:
+            notes = [record.full_message or wording.blame(record), *record.warnings]
             yield table_row(
                 [
                     job_name(record),
@@ -49,7 +50,7 @@ class Comparisons(Section[Comparison]):
                     loud(record.word, record.word in wording.BAD_VERDICTS),
                     wording.ratio(record),
                     *(code(wording.side_text(record, which)) for which in ("base", "head")),
-                    code(record.full_message[:200] or wording.blame(record)),
+                    "<br>".join(code(note[:200]) for note in notes if note),
                 ]
             )
         for record in self.worst_first:
@@ -124,6 +125,7 @@ def _lines(record: Comparison) -> Iterator[str]:
     yield f"{record.word} {wording.ratio(record)}".rstrip()
     yield from filter(None, [record.full_message])
     yield from (f"{w}: {text}" for w in ("base", "head") if (text := wording.side_text(record, w)))
+    yield from (f"warning: {text}" for text in record.warnings)
     for pair in record.dispatches:
         base, head = (
             figures.quantity(ms, "ms") or "unknown" for ms in (pair.base_ms, pair.head_ms)

@@ -15,6 +15,8 @@ from halo_core._search.bug_folder import BugFolder
 from halo_core._search.dispatch_times import METHODS, REPETITIONS, codegen_flags
 from halo_core._values.programs import LocalFile
 
+TITLE = "# A slowdown in IREE"
+
 _MOST = 3  # Of the blamed dispatches, and again of those that could not be timed.
 _BATCH = 4
 
@@ -70,7 +72,7 @@ def _block(text: str) -> str:
 
 def _summary(record: Comparison, worst: Sequence[Row]) -> Iterator[str]:
     machine = record.machine
-    yield "# A slowdown in IREE\n"
+    yield f"{TITLE}\n"
     yield _block(comparisons.table([record]))
     yield _block(f"base: {record.base.label}\nhead: {record.head.label}")
     yield _block(f"on {machine.gpu or machine.cpu}, {machine.cores} cores, {machine.os}")

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from msgspec import structs
@@ -16,6 +15,7 @@ from halo_core._iree import compiler as iree_compiler
 from halo_core._iree import phases, tracing
 from halo_core._run.trials import Trial
 from halo_core._search.bisection import bisect
+from halo_core._system import locks, machine
 from halo_core._values.errors import Failure, Hang
 
 
@@ -119,7 +119,7 @@ def _compile_each(
             return error.edited(lambda text: text.replace(f"{source.parent}/", ""))
         return None
 
-    pool = ThreadPoolExecutor(os.cpu_count())
+    pool = locks.helpers(machine.cores())
     try:
         outcomes = zip(sources, pool.map(error_of, sources.values()), strict=True)
         for number, (name, error) in enumerate(outcomes, 1):

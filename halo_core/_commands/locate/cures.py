@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import attrs
@@ -16,7 +15,7 @@ from halo_core._iree import flags as iree_flags
 from halo_core._plan.registry import Registry
 from halo_core._run import trials
 from halo_core._run.trials import Trial
-from halo_core._system import machine
+from halo_core._system import locks, machine
 from halo_core._values.errors import Failure, HaloError, Hang
 from halo_core._values.jobs import Job
 
@@ -78,7 +77,7 @@ def search(
 
     def cured(changes: dict[str, Job]) -> list[str]:
         trial.leases.log.say(f"trying {len(changes)} changes")
-        with ThreadPoolExecutor(machine.cores()) as pool:
+        with locks.helpers(machine.cores()) as pool:
             fails = functools.partial(still_fails, trial, registry=registry)
             answers = [*pool.map(fails, changes.values())]
         return [name for name, answer in zip(changes, answers, strict=True) if answer is False]

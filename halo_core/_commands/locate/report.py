@@ -43,13 +43,20 @@ def script(record: Location) -> str:
     return shlex.quote(f"{record.folder}/run.sh")
 
 
+def facts(found: Location) -> list[tuple[str, str]]:
+    run = f", run {found.pass_run}" if found.pass_run else ""
+    every = {
+        "pass": found.pass_ and found.pass_ + run,
+        "operation": found.operation,
+        "source": found.source,
+    }
+    return [(name, text) for name, text in every.items() if text]
+
+
 def details(found: Location) -> Iterator[str]:
     if found.phase:
         yield f"  kind: {found.kind}, phase: {found.phase}"
-    if found.pass_:
-        yield f"  pass: {found.pass_}" + (f", run {found.pass_run}" if found.pass_run else "")
-    yield from [f"  operation: {found.operation}"] * bool(found.operation)
-    yield from [f"  source: {found.source}"] * bool(found.source)
+    yield from (f"  {name}: {text}" for name, text in facts(found))
     yield from (f"  needs: {flag}" for flag in found.needs)
     yield from (f"  cure: {cure}" for cure in found.cures)
     yield from (f"  dispatch: {name}" for name in found.dispatches)
@@ -62,7 +69,7 @@ def details(found: Location) -> Iterator[str]:
 class Locations(Section[Location]):
     command, template = "locate", Path(__file__).with_suffix(".html")
     words = ("found", "unexplained", "error", "unjudged", "clean")
-    finding, script = staticmethod(finding), staticmethod(script)
+    finding, script, facts = staticmethod(finding), staticmethod(script), staticmethod(facts)
 
     def text(self, paint: Paint = str, width: int | None = None) -> str:
         located = (record for record in self.records if record.outcome != "error")

@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 
 from msgspec import Struct, field
 
-from halo_core._commands.bisect.record import Boundary
+from halo_core._commands.bisect.record import Boundary, largest
 from halo_core._values.records import FAILED, OK, UNAVAILABLE, Figure, Record
 
 WORDS = ("broke", "slower", "undecided", "fixed", "faster")
@@ -36,6 +36,11 @@ class Change(Record, kw_only=True):
     @property
     def word(self) -> str:
         return self.change
+
+    @property
+    def main_step(self) -> Boundary:
+        """The largest step, which the change is named for and explained by."""
+        return largest(self.steps)
 
 
 class Triaged(Record, kw_only=True):

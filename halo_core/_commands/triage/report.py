@@ -1,5 +1,6 @@
 """A triage's changes in every report, and each group's bug report."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -28,11 +29,11 @@ def count_jobs(count: int) -> str:
 def title(group: Group) -> str:
     first = group.members[0]
     cause = f": {failures.shorten(group.cause, 160)}" if group.cause else ""
-    return f"{_BECAME[first.symptom or '']} from {first.first}{cause}"
+    return f"{_BECAME[first.symptom or '']} from {first.main_step.first_bad}{cause}"
 
 
 def boundary(group: Group) -> str:
-    step = group.members[0].steps[0]
+    step = group.members[0].main_step
     doubt = f" It may lie in {', '.join(step.between)}." if step.between else ""
     jobs = count_jobs(len(group.members))
     return f"{jobs} changed from {step.last_good} to {step.first_bad}.{doubt}"
@@ -70,16 +71,17 @@ def issue(group: Group) -> str:
         f"They were found by comparing {code(first.good)} with {code(first.bad)}.",
         *_table(group.members),
     ]
-    old = code(first.steps[0].last_good)
+    old = code(first.main_step.last_good)
     if first.symptom == "right":
         lines.append(f"\nWhat follows is the fault as it was in {old}.")
     elif first.symptom == "fast":
-        lines.append(f"\nWhat follows is the slowdown of going back to {old}.")
+        lines.append(f"\nThe gain was measured by going back: below, the head is {old}.")
     if group.details:
         lines.append(f"\nThe files in this folder are about {code(first.label)}.\n")
     else:
         lines.append(f"\n{pre(first.message)}" if first.message else "")
-    return figures.printable("\n".join([*lines, group.details]))
+    untitled = re.sub(r"\A# .*\n+", "", group.details)
+    return figures.printable("\n".join([*lines, untitled]))
 
 
 def shown_issue(group: Group) -> str:

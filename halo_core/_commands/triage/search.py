@@ -23,6 +23,7 @@ from halo_core._commands.bisect.search import (
     symptom_of,
 )
 from halo_core._commands.compare.record import Comparison, Side
+from halo_core._commands.compare.slowdown_folder import TITLE
 from halo_core._commands.triage.record import Change, Group, Triage
 from halo_core._commands.triage.report import count_jobs, issue
 from halo_core._iree import diagnostics
@@ -42,6 +43,7 @@ _CHANGES = {
     "right": "fixed",
     "fast": "faster",
 }
+_GAIN_TITLE = "# A speed-up in IREE, measured by going back: the head is the older toolchain"
 
 
 @attrs.define(eq=False)
@@ -84,8 +86,9 @@ def _kind(dispatch: str | None) -> str:
 def _key(change: Change, fault: Fault | None) -> tuple[str | None, ...]:
     """Return what the jobs of one group share."""
     # A change in time that spans toolchains has no one first.
-    since = change.steps[0].last_good if change.symptom in VERDICTS else None
-    return _signature(fault, change.dispatch), change.symptom, change.first, since
+    step = change.main_step
+    since = step.last_good if change.symptom in VERDICTS else None
+    return _signature(fault, change.dispatch), change.symptom, step.first_bad, since
 
 
 def _take_back(change: Change, step: Boundary, again: Comparison) -> None:
@@ -241,8 +244,7 @@ class TriageSearch:
             self._candidates.nights,
         )
         change.steps, change.skipped = search.follow(first.ends), search.skipped
-        step = change.steps[0]
-        change.first = step.first_bad
+        step, change.first = change.main_step, change.steps[0].first_bad
         is_timed = change.symptom in VERDICTS
         explain = self._attribute if is_timed else self._locate
         explain(first, [first], step)
@@ -331,9 +333,11 @@ class TriageSearch:
         return {label: name for label, name in names.items() if name and _kind(name) == kind}
 
     def _begins_at(self, change: Change, step: Boundary, record: Comparison) -> bool:
-        """Tell whether a job's time changes at a step, and had not changed so before it."""
+        """Tell whether a job's time changes most at a step, and had not changed so before it."""
         least = least_step(change.ratio, self._threshold)
         if record.verdict != "slower" or size(record.ratio) < 1 + least:
+            return False
+        if size(change.ratio) / size(record.ratio) > size(record.ratio):
             return False
         if step.last_good == change.good or size(change.ratio) / size(record.ratio) < 1 + least:
             return True
@@ -345,13 +349,20 @@ class TriageSearch:
         change = finding.change
         if (group := self._groups.get(key := _key(change, fault))) is None:
             kind = "" if fault and fault.symptom == "compile" else _kind(change.dispatch)
-            words = [change.change, Path(change.first or "").name, kind, fingerprint(key)[:4]]
+            words = [
+                change.change,
+                Path(change.main_step.first_bad).name,
+                kind,
+                fingerprint(key)[:4],
+            ]
             name, details = re.sub(r"[^\w.]+", "-", " ".join(words)), ""
             with BugFolder.drafted(self._output / name) as folder:
                 if finding.evidence and (evidence := Path(finding.evidence)).is_dir():
                     shutil.copytree(evidence, folder.path, dirs_exist_ok=True)
                     texts = (evidence / file for file in ("issue.md", "summary.md"))
                     details = next((text.read_text("utf-8") for text in texts if text.exists()), "")
+                    if change.symptom == "fast":
+                        folder.write("summary.md", details.replace(TITLE, _GAIN_TITLE, 1))
             cause = f"{kind} dispatches" if kind else fault.diagnostic if fault else ""
             path = str(folder.path)
             group = Group(name=name, cause=cause, members=[], folder=path, details=details)

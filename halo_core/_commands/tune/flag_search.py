@@ -33,7 +33,10 @@ class FlagSearch:
         """Explore and prove, and again for as long as candidates are due and time is left."""
         search, untuned, proved = self._search, self._arena.untuned, None
         seconds = untuned.compile_seconds
-        if seconds > _LEAST_COMPILE and seconds * len(self._space.singles()) > _TOO_LONG * search.left:
+        if (
+            seconds > _LEAST_COMPILE
+            and seconds * len(self._space.singles()) > _TOO_LONG * search.left
+        ):
             self._try_on_top(excerpts)
         while True:
             left, tried = search.left, len(self._arena.candidates)

@@ -19,4 +19,4 @@ def halo_commands() -> Iterator[Command]:
 def halo_cases() -> Iterator[Case]:
     for name, fields in json.loads((KNOWN / "cases.json").read_bytes()).items():
         module = Module(File(KNOWN / f"{name}.mlir"), fields.pop("flags", ()))
-        yield Case(f"fuzz.known.{name}", [module], last_stage="check", **fields)
+        yield Case(f"fuzz.known.{name}", [module], **fields)

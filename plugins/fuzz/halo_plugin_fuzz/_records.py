@@ -12,6 +12,10 @@ class Found(Location, kw_only=True):
     record: str = "fuzz fault"
     programs: int = 1
 
+    @property
+    def label(self) -> str:
+        return f"{super().label}, met by {self.programs} program{'s' * (self.programs != 1)}"
+
 
 class Summary(Record, kw_only=True):
     section: ClassVar[str] = f"{__name__}:Summaries"

@@ -7,14 +7,14 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from halo_plugin_fuzz import _generation, _linalg, _stablehlo
-from halo_plugin_fuzz._programs import at_line, module_text
 from iree.compiler import ir
 
 import halo_core
+from halo_plugin_fuzz import KNOWN, _generation, _linalg, _stablehlo
+from halo_plugin_fuzz._programs import at_line, module_text
 
 # Each of these few programs is right on IREE 3.14, and one of them has a maximum of floats.
-QUIET = ("--programs=SIZE", "--seed=SEED")
+QUIET = ("--programs=6", "--seed=19")
 PLANTED = "--flag=--iree-hal-preprocess-executables-with=sed s/arith.maximumf/arith.minimumf/"
 
 
@@ -44,7 +44,7 @@ def test_programs_are_valid_repeatable_and_use_every_step():
 
 def test_right_programs_are_judged_and_a_search_resumes():
     (summary,) = fuzz(*QUIET, "--resume=state.jsonl", status=0)
-    assert (summary["programs"], summary["judged"], summary["faults"]) == (SIZE, SIZE, 0)
+    assert (summary["programs"], summary["judged"], summary["faults"]) == (6, 6, 0)
     assert fuzz(*QUIET, "--resume=state.jsonl", status=0) == [summary]
     assert "another seed" in fuzz("--seed=99", "--resume=state.jsonl", status=2)
 
@@ -59,7 +59,8 @@ def test_a_planted_fault_is_reported_once_unless_it_is_known_or_the_base_has_it(
 
     base = f"--base={Path(sys.executable).parents[1]}"
     assert fuzz(*QUIET, PLANTED, base, status=0)[0]["known"] == fault["programs"]
-    Path("known.toml").write_text(f'[[xfail]]\ncase = "{fault["case"]}"\nreason = "planted"\n')
+    rule = f'[[xfail]]\ncase = "{fault["case"]}"\nstage = "check"\nreason = "planted"\n'
+    Path("known.toml").write_text(rule)
     assert fuzz(*QUIET, PLANTED, "--expectations=known.toml", status=0)[0]["known"]
 
 
@@ -67,11 +68,13 @@ def test_a_planted_fault_is_reported_once_unless_it_is_known_or_the_base_has_it(
 def test_programs_are_like_a_case_and_run_in_the_simulator():
     (summary,) = fuzz("--like=matmul.128x128x128_f32", "--programs=4", status=0)
     assert summary["judged"] == 4
-    (summary,) = fuzz("--programs=3", "--seed=SEED", "--on=simulator", status=0)
+    (summary,) = fuzz("--programs=3", "--seed=19", "--on=simulator", status=0)
     assert summary["judged"] == 3
 
 
 @pytest.mark.slow
 def test_the_faults_that_it_found_are_still_there():
-    outcomes = {record["case"]: record["outcome"] for record in halo_core.check("fuzz.known")}
-    assert len(outcomes) > 10 and set(outcomes.values()) <= {"xfail", "skip"}, outcomes
+    devices = ["cpu", "hip-gfx942"]
+    records = [one for device in devices for one in halo_core.check("fuzz.known", devices=device)]
+    outcomes = {one["case"]: one["outcome"] for one in records if one["outcome"] != "skip"}
+    assert len(outcomes) == len([*KNOWN.glob("*.mlir")]) and {*outcomes.values()} == {"xfail"}
