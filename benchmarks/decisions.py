@@ -59,6 +59,7 @@ def main() -> None:
     parser.add_argument("--budget", type=float, default=30, help="seconds for each comparison")
     parser.add_argument("--size", type=int, default=48, help="of each matrix")
     parser.add_argument("--comparisons", type=int, default=300)
+    parser.add_argument("--device", default="cpu-sync", help="cpu suits only --slowdown 0")
     parser.add_argument("--busy", action="store_true", help="run a busy process beside them")
     arguments = parser.parse_args()
     deciding = CompareOptions(
@@ -75,7 +76,8 @@ def main() -> None:
         if arguments.busy:
             busy = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"]))
             stack.callback(busy.kill)
-        options = Options(targets=("probe",), plugins=(folder / "probe.py",), devices=("cpu-sync",))
+        devices = (arguments.device,)
+        options = Options(targets=("probe",), plugins=(folder / "probe.py",), devices=devices)
         session = stack.enter_context(Session(options, Observer()))
         pairs, task = plan(session, SideOptions(), SideOptions(variant="head"), deciding)
         start = time.monotonic()

@@ -5,6 +5,7 @@ import collections
 import json
 import subprocess
 import sys
+import tempfile
 import time
 from typing import Any
 
@@ -22,27 +23,45 @@ def halo(*arguments: str) -> list[dict[str, Any]]:
     return [json.loads(line) for line in done.stdout.splitlines()] or sys.exit(done.stderr)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("targets", nargs="*", default=["*@mini"])
-    parser.add_argument("--budget", default="300", help="seconds for each search")
-    parser.add_argument(
-        "--no-gain", type=int, metavar="N", help="search a space of no gain N times"
+def tune(case: str, *options: str) -> dict[str, Any]:
+    start = time.monotonic()
+    *candidates, found = halo("tune", case, *options)
+    outcomes = collections.Counter(one["outcome"] for one in candidates)
+    ratios = [f"{r:.2f}" for r in (found["ratio"], *(found["interval"] or ())) if r]
+    took, entries = f"{time.monotonic() - start:.0f} s", f"{len(found['dispatches'])} dispatches"
+    print(
+        case, took, dict(outcomes), found["verdict"], *ratios, entries, *found["flags"], flush=True
     )
-    arguments = parser.parse_args()
-    verdicts: collections.Counter[str] = collections.Counter()
-    for case in (row["case"] for row in halo("list", *arguments.targets)):
-        for _ in range(arguments.no_gain or 1):
-            start, tries = time.monotonic(), NO_GAIN if arguments.no_gain else []
-            *candidates, found = halo("tune", case, f"--budget={arguments.budget}", *tries)
-            verdicts[found["verdict"]] += 1
-            outcomes = collections.Counter(one["outcome"] for one in candidates)
-            ratios = [f"{r:.2f}" for r in (found["ratio"], *(found["interval"] or ())) if r]
-            took = f"{time.monotonic() - start:.0f} s"
-            print(
-                case, took, dict(outcomes), found["verdict"], *ratios, *found["flags"], flush=True
-            )
-    print(dict(verdicts))
+    return found
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, epilog="Other options go to halo.")
+    parser.add_argument("targets", nargs="+")
+    parser.add_argument("--budget", default="300", help="seconds for each search of flags")
+    parser.add_argument("--spec", metavar="SECONDS", help="then write a spec on the best flags")
+    parser.add_argument("--peer", help="then time the best against this runtime")
+    parser.add_argument("--no-gain", type=int, metavar="N", help="search for no gain N times")
+    arguments, shared = parser.parse_known_args()
+    for case in arguments.targets:
+        if arguments.no_gain:
+            options = [*shared, f"--budget={arguments.budget}", *NO_GAIN]
+            runs = (tune(case, *options)["verdict"] for _ in range(arguments.no_gain))
+            print(dict(collections.Counter(runs)))
+            continue
+        found = tune(case, *shared, f"--budget={arguments.budget}")
+        best = [*shared, *(f"--flag={flag}" for flag in found["flags"])]
+        with tempfile.TemporaryDirectory() as folder:
+            if arguments.spec:
+                found = tune(case, *best, f"--budget={arguments.spec}", f"--spec={folder}/s.mlir")
+                best += [f"--tuning-spec={found['spec']}"] if found["spec"] else []
+            if arguments.peer:
+                (record,) = halo("bench", case, *best, f"--peer={arguments.peer}")
+                peer = record["peer"]
+                print(f"{peer['ratio']:.2f} times {peer['name']}'s {peer['latency_ms']:.3g} ms")
+                (profile,) = halo("profile", case, *best)
+                for row in profile["dispatches"][:6]:
+                    print(" ", row["share"], row["limit_share"], row["bound"], row["name"])
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import distributed
+import options_page
 import pytest
 from support import RIGHT, Run, halo, write
 
@@ -87,6 +88,10 @@ def test_the_slurm_script(monkeypatch):
     done = subprocess.run(argv, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["machine"]["worker"].startswith("SLURMCluster-")
+
+
+def test_the_page_of_options_is_the_commands_own_help():
+    assert options_page.PAGE.read_text() == options_page.text(), "run python tests/options_page.py"
 
 
 def test_the_example_xfail():

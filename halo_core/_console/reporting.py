@@ -36,7 +36,7 @@ FORMATS = {
     "csv": "Write a row for each job.",
     "roofline": "Write a roofline plot, as SVG.",
 }
-_OTHER_FILES = {"json_file": "--json", "trace": "--trace", "flag_file": "-o"}
+_OTHER_FILES = {"json_file": "--json", "trace": "--trace", "flag_file": "-o", "spec": "--spec"}
 _MOST_CORPUS_MESSAGES = 5
 _NAMES_WIDTH = 160
 
@@ -74,7 +74,7 @@ class Reports(Struct, frozen=True):
             raise UsageError("--csv-append needs --csv FILE.")
         given = {f"--{name}": file for name, file in files.items()}
         given |= {option: values.get(name) for name, option in _OTHER_FILES.items()}
-        written = {option: file for option, file in given.items() if file is not None}
+        written = {option: str(file) for option, file in given.items() if file is not None}
         taken = {str(path.resolve()): "an input" for path in inputs}
         for option, file in written.items():
             if (place := file if file == "-" else str(Path(file).resolve())) in taken:
@@ -96,7 +96,7 @@ class Reports(Struct, frozen=True):
         """Empty the reports of an earlier run, which must not pass for this one's."""
         kept = (self.csv_append and self.files["csv"], os.environ.get("GITHUB_STEP_SUMMARY"))
         for option, file in self.written.items():
-            if option != "-o" and file not in ("-", *kept) and Path(file).is_file():
+            if option not in ("-o", "--spec") and file not in ("-", *kept) and Path(file).is_file():
                 Path(file).write_bytes(b"")
 
     def publish(self, found: Digest, series: Callable[[], Iterable["Series"]] = tuple) -> None:
@@ -170,7 +170,8 @@ def _without(jobs: Sequence[JobRecord], others: Sequence[JobRecord]) -> list[Job
 def _show(found: Digest, *, to_stderr: bool) -> None:
     room = width(to_stderr)
     rows = _without(found.singles, found.unfit)
-    parts = [f"{table.table(rows, output.paint, room)}\n{found.ungated}".rstrip()] if rows else []
+    ungated = textwrap.fill(found.ungated, room) if room else found.ungated
+    parts = [f"{table.table(rows, output.paint, room)}\n{ungated}".rstrip()] if rows else []
     parts += map(corpus.text, found.corpora)
     parts += filter(None, (section.text(output.paint, room) for section in found.sections))
     if parts:

@@ -38,7 +38,7 @@ def test_a_table_fits_its_terminal_and_says_once_what_every_row_shares():
     save("run.jsonl", job("a_model.with_a_long_name@mini", 12), job("toy.b", 3, dispatches=77))
     text = on_a_terminal("report", "run.jsonl", columns=60)
     assert max(map(len, text.splitlines())) <= 60
-    assert text.count("no golden") == text.count("cpu") == 1
+    assert text.count("golden") == text.count("cpu") == 1
     assert re.search(r"toy.b +pass +3 ms", text) and "dispatches: 77" in text
     assert halo("report", "run.jsonl", records=False).out.count("no golden") == 1
 
@@ -172,7 +172,7 @@ def test_the_cases_that_need_another_device_take_one_line():
             for tag in ("cuda", "hip")
         ),
     )
-    run = halo("compile", "toy", cases, records=False)
+    run = halo("compile", "toy", cases, "--quiet", records=False)
     lines = [line for line in (run.out + run.err).splitlines() if "toy.hip" in line]
     assert lines == ["Skipped 2 that need another device: toy.cuda, toy.hip"]
     assert "it needs a device" in halo("compile", "toy.hip", cases, status=2).err

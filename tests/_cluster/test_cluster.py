@@ -146,11 +146,11 @@ def test_a_comparison_runs_on_one_worker_and_its_evidence_comes_home(lab):
 def test_a_toolchain_or_plugin_that_no_worker_has_is_refused_by_name(lab):
     said = halo("check", "double.mlir", build_folder(), lab.option, status=3).err
     assert "the worker ada is refused: its IREE toolchain is 3." in said and "bob" in said
-    write("site/flux.py", "")
-    write("site/flux-1.5.dist-info/METADATA", "Name: flux\nVersion: 1.5")
-    write("site/flux-1.5.dist-info/entry_points.txt", "[halo]\nflux = flux")
+    write("site/rare.py", "")
+    write("site/rare-1.5.dist-info/METADATA", "Name: rare\nVersion: 1.5")
+    write("site/rare-1.5.dist-info/entry_points.txt", "[halo]\nrare = rare")
     said = halo("check", "double.mlir", lab.option, status=3, PYTHONPATH="site").err
-    assert "the worker bob is refused: it lacks the plugin flux 1.5" in said
+    assert "the worker bob is refused: it lacks the plugin rare 1.5" in said
 
 
 SLEEPER = """

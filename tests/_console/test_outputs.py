@@ -41,6 +41,7 @@ def files():
         "locate --json",
         "profile --trace",
         "tune -o",
+        "tune --spec",
         "pack -okit --json",
         "bisect --good=3.1.0 --bad=3.2.0 --json",
         "triage --good=3.1.0 --markdown",

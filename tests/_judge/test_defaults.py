@@ -101,9 +101,10 @@ def test_an_input_may_be_overwritten_only_if_it_is_declared_an_output():
 
 
 def test_a_front_end_that_nothing_judged_leaves_locate_unjudged():
-    file = function(["4xf32"], "%r = tosa.add %a, %a : (T, T) -> T")
-    assert "front end was not judged" in halo("locate", file, RIGHT[0], status=3).record["message"]
-    assert halo("locate", file, *RIGHT).record["verdict"] == "clean"
+    file = function(["4xf32"], "%r = tosa.abs %a : (tensor<4xf32>) -> tensor<4xf32>")
+    right = ["--input=4xf32=-2", "--expected_output=4xf32=2"]
+    assert "front end was not judged" in halo("locate", file, right[0], status=3).record["message"]
+    assert halo("locate", file, *right).record["verdict"] == "clean"
 
 
 def test_exact_mode_tells_the_zeros_apart():

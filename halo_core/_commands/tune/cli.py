@@ -59,11 +59,9 @@ def tune_command(**values: Any) -> None:
     path = None if file in (None, "-") else Path(file)
     spec = values["spec"]
     tries = values["tries"] if values["tries"] or file or not spec else None
-    if spec and path and spec.resolve() == path.resolve():
-        raise UsageError("--spec and -o need a file each.")
     if tries is None and not values["on"] and not values["cluster"] and _lacks_card(values):
         values["on"] = SIMULATOR
-    with claimed(path), claimed(spec), running(values) as console:
+    with running(values) as console, claimed(path), claimed(spec):
         found = tune(console.session, tries, spec, how, end, console.keep, console.observer.say)
         for text in found.warnings:
             console.observer.warning(f"{found.label}: {text}")
