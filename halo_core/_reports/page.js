@@ -51,7 +51,7 @@ function filter() {
   }
   for (const link of all("#sections a")) link.hidden = document.querySelector(link.hash).hidden;
   const counts = sections.flatMap(({ node, items }) => {
-    const shown = items.filter((item) => !item.hidden).length;
+    const shown = items.filter((item) => !item.hasAttribute("hidden")).length;
     return shown ? `${shown} of ${items.length} ${node.dataset.noun}` : [];
   });
   document.getElementById("count").value = counts.join(", ");

@@ -18,7 +18,7 @@ FAULT = "--iree-hal-preprocess-executables-with=sed s/addf/mulf/"
 
 def offered(*arguments, status):
     run = halo(*arguments, "--html=page.html", records=False, status=status)
-    page = re.findall("<code>(.*)</code><button>Copy", Path("page.html").read_text())
+    page = re.findall("<code>([^<]*)</code><button>Copy", Path("page.html").read_text())
     told = re.findall(r"(?m)^[A-Z][\w ]+: ((?:cd|halo) .*)", run.out + run.err)
     return {*map(html.unescape, page), *told}
 

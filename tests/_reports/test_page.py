@@ -194,9 +194,11 @@ def test_the_roofline_follows_dark_mode_and_names_its_points(tab, page):
 
 
 def test_search_finds_what_the_page_shows_and_typing_does_not_scroll(tab, page):
-    for words in ("toy.broken on cpu", "at compile", "3.9.0 broken"):
+    for words in ("toy.broken on cpu", "at compile"):
         tab.type("#name", words)
         assert tab.texts("#failures b") == ["toy.broken on cpu"]
+    tab.type("#name", "3.9.0 small")
+    assert tab.texts(ROWS) == ["toy.small"]
     tab.type("#name", "3.14.0")
     assert tab.texts("#count") == ["1 of 1 comparisons"]
     assert tab.texts("#sections a") == ["Comparisons"]
@@ -255,7 +257,7 @@ def test_a_real_profile_is_sorted_searched_and_fits_a_phone(tab):
     assert "1 not profiled (fail), 1 profiled" in tab.texts("h1")[0]
     assert "halo locate double.mlir" in tab.texts("#profile-0 .command code")[0]
     assert re.fullmatch(r"matmul .*%, outside dispatches .*%", tab.texts("#profile-1 .reason")[0])
-    assert tab.texts("#profile-1 tbody small")[0] == "matmul 512x512xf32 -> 512x512xf32"
+    assert tab.texts("#profile-1 tbody small")[0] == "line 21 512x512xf32 -> 512x512xf32"
     tab.click("#profile-1 th:nth-child(2) button")
     tab.open(tab.value("location.href"), width=375)
     assert len(tab.texts(names)) == 3 and "512x512x512" in tab.texts(names)[-1]

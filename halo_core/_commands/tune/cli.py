@@ -12,7 +12,6 @@ from halo_core._iree import backends
 from halo_core._run.session import Session
 from halo_core._system import ownership
 from halo_core._system.progress import Observer
-from halo_core._values.errors import UsageError
 from halo_core._values.options import CompareOptions
 from halo_core._values.records import exit_status
 from halo_core._values.simulations import SIMULATOR

@@ -10,6 +10,7 @@ import pytest
 from iree.compiler import ir
 
 import halo_core
+from halo_core import testing
 from halo_plugin_fuzz import KNOWN, _generation, _linalg, _stablehlo
 from halo_plugin_fuzz._programs import at_line, module_text
 
@@ -74,7 +75,7 @@ def test_programs_are_like_a_case_and_run_in_the_simulator():
 
 @pytest.mark.slow
 def test_the_faults_that_it_found_are_still_there():
-    devices = ["cpu", "hip-gfx942"]
-    records = [one for device in devices for one in halo_core.check("fuzz.known", devices=device)]
+    records = halo_core.check("fuzz.known")
+    records += testing.halo("compile", "fuzz.known", "--device=hip-gfx942").records
     outcomes = {one["case"]: one["outcome"] for one in records if one["outcome"] != "skip"}
     assert len(outcomes) == len([*KNOWN.glob("*.mlir")]) and {*outcomes.values()} == {"xfail"}
