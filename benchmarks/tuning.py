@@ -38,8 +38,8 @@ def tune(case: str, *options: str) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other options go to halo.")
     parser.add_argument("targets", nargs="+")
-    parser.add_argument("--budget", default="300", help="seconds for each search of flags")
-    parser.add_argument("--spec", metavar="SECONDS", help="then write a spec on the best flags")
+    parser.add_argument("--budget", default="300", help="seconds for each search")
+    parser.add_argument("--spec", action="store_true", help="write a spec too")
     parser.add_argument("--peer", help="then time the best against this runtime")
     parser.add_argument("--no-gain", type=int, metavar="N", help="search for no gain N times")
     arguments, shared = parser.parse_known_args()
@@ -49,12 +49,12 @@ def main() -> None:
             runs = (tune(case, *options)["verdict"] for _ in range(arguments.no_gain))
             print(dict(collections.Counter(runs)))
             continue
-        found = tune(case, *shared, f"--budget={arguments.budget}")
-        best = [*shared, *(f"--flag={flag}" for flag in found["flags"])]
         with tempfile.TemporaryDirectory() as folder:
-            if arguments.spec:
-                found = tune(case, *best, f"--budget={arguments.spec}", f"--spec={folder}/s.mlir")
-                best += [f"--tuning-spec={found['spec']}"] if found["spec"] else []
+            files = [f"--output={folder}/flags", f"--spec={folder}/s.mlir"] * arguments.spec
+            found = tune(case, *shared, f"--budget={arguments.budget}", *files)
+            print("the best flags alone:", found["flags_ratio"], found["message"], flush=True)
+            best = [*shared, *(f"--flag={flag}" for flag in found["flags"])]
+            best += [f"--tuning-spec={found['spec']}"] if found["spec"] else []
             if arguments.peer:
                 (record,) = halo("bench", case, *best, f"--peer={arguments.peer}")
                 peer = record["peer"]

@@ -43,7 +43,7 @@ def check_writable(option: str, file: str) -> None:
     if file == "-":
         return
     path = Path(file)
-    endings = _INPUTS if option == "--json" else (*_INPUTS, ".jsonl")
+    endings = {"--json": _INPUTS, "--spec": ()}.get(option, (*_INPUTS, ".jsonl"))
     if file.startswith("--") or path.name.lower().endswith(endings):
         hint = f" For standard output, write --json - {file}" if option == "--json" else ""
         raise UsageError(f"{option} needs a file of its own, and will not overwrite {file}.{hint}")

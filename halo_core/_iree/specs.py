@@ -166,3 +166,8 @@ def _matcher(entry: Entry) -> str:
 {"".join(constants)}    transform.yield %op, %{", %".join(values)} : {types}
   }}
 """
+
+
+def is_excluded_by(flag: str) -> bool:
+    """Tell whether a flag gives contractions a layout and a kernel that no spec can change."""
+    return bool(re.match(r"--iree-[\w-]*(data-tiling|ukernels)(?!=(false|0|none)$)", flag))

@@ -137,3 +137,9 @@ def test_with_no_card_candidates_are_checked_and_nothing_is_timed():
     assert any(
         one["outcome"] == "pass" and "mma_kind" in one.get("config", "") for one in candidates
     )
+
+
+def test_the_flags_that_leave_a_spec_nothing_to_tune():
+    rivals = ["--iree-opt-data-tiling", "--iree-llvmcpu-enable-ukernels=all"]
+    others = ["--iree-opt-data-tiling=false", "--iree-llvmcpu-enable-ukernels=none", "--iree-x"]
+    assert [*filter(specs.is_excluded_by, rivals + others)] == rivals

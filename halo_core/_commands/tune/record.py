@@ -55,6 +55,7 @@ class Tuning(Record, kw_only=True):
     dispatches: list[TunedDispatch] = field(default_factory=list)
     left_alone: dict[str, str] = field(default_factory=dict)  # Why a dispatch has no entry.
     ratio: Figure = None
+    flags_ratio: Figure = None  # Of the best flags alone, where a spec was searched after them.
     interval: list[Figure] | None = None
     untuned_ms: Figure = None
     tuned_ms: Figure = None

@@ -115,6 +115,8 @@ def _verdict(found: Tuning) -> Iterator[str]:
         times = " to ".join(figures.quantity(ms, "ms") for ms in (found.untuned_ms, found.tuned_ms))
         ratio = f"{found.ratio:.3f}" + (f" [{ends}]" if ends else "")
         yield f"  best / untuned, on fresh samples: {ratio}; {times}"
+    if found.spec and found.flags_ratio:
+        yield f"  best flags alone / untuned: {found.flags_ratio:.3f}"
     if found.flags:
         yield f"  flags: {name(found.flags)}"
     if found.spec:

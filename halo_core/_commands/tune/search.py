@@ -19,6 +19,7 @@ from halo_core._commands.tune.flag_search import FlagSearch
 from halo_core._commands.tune.record import Candidate, Tuning
 from halo_core._commands.tune.spec_search import SpecSearch
 from halo_core._iree import flags as iree_flags
+from halo_core._iree import specs
 from halo_core._run.driver import Driver, Sink
 from halo_core._run.journal import Journal
 from halo_core._run.session import Session
@@ -88,8 +89,12 @@ def tune(
                 own = search._replace(end=end - (1 - _FOR_FLAGS) * search.left * bool(spec))
                 FlagSearch(own, arena, axes).run(found, Excerpts(own, job, leases, folder))
             if spec:
-                excerpts = Excerpts(search, with_flags(job, found.flags), leases, folder)
+                # Data tiling and a spec are rivals. The whole model's time decides between them.
+                flags = [flag for flag in found.flags if not specs.is_excluded_by(flag)]
+                found.flags_ratio = found.ratio if found.flags else None
+                excerpts = Excerpts(search, with_flags(job, flags), leases, folder)
                 SpecSearch(search, arena, excerpts, of_dispatches).run(found, spec)
+                found.flags = flags if found.spec else found.flags
     finally:
         for candidate in (*arena.listing(), *of_dispatches):
             keep(candidate)

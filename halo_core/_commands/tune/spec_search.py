@@ -112,7 +112,8 @@ class SpecSearch:
         seconds = self._search.left - 1.2 * self._arena.untuned.compile_seconds
         found = self._search.compare(self._arena.job, job, max(seconds, 2))
         if record.verdict == "faster" and not flag_search.improves(found, record):
-            record.message = "a spec adds nothing to the flags."
+            ratio = f" Its ratio is {found.ratio:.3f}." if found.ratio else ""
+            record.message = f"a spec does not beat the flags.{ratio}"
             return
         flag_search.conclude(record, found, "the spec", self._search.threshold)
         configs = {entry.name: entry.config for entry in kept}
