@@ -125,15 +125,19 @@ def gathered(
     return [store.tensor() for store in stores]
 
 
+_SMALL = 1024  # Elements.
+
+
 class Lazy(Tensor):
     """A tensor whose blocks are computed when they are asked for. Any other use computes it all."""
 
-    __slots__ = ("_compute", "_shape", "_whole")
+    __slots__ = ("_compute", "_shape", "_small", "_whole")
 
     def __init__(
         self, compute: Callable[[Key], Tensor], shape: Sequence[int], element: str
     ) -> None:
         self._compute, self._shape, self.ties, self.element = compute, tuple(shape), None, None
+        self._small: dict[str, Tensor] = {}
         self._whole = functools.cache(lambda: gathered(lambda k: [compute(k)], shape, [element])[0])
 
     def __getattr__(self, name: str) -> Any:
@@ -144,7 +148,12 @@ class Lazy(Tensor):
         return self._shape
 
     def block(self, key: Key) -> Tensor:
-        return self._compute(key)
+        """A small block is kept: it may be a long sum, which each piece of its user needs."""
+        if (found := self._small.get(name := repr(key))) is None:
+            found = self._compute(key)
+            if math.prod(found.shape) <= _SMALL:
+                self._small[name] = found
+        return found
 
     def reshape(self, shape: Sequence[int]) -> Tensor:
         return self if tuple(shape) == self._shape else self._whole().reshape(shape)

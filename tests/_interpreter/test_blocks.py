@@ -8,6 +8,7 @@ import pytest
 from support import halo, write
 
 from halo_core._interpreter import blocks
+from halo_core._interpreter.blocks import Lazy
 from halo_core._interpreter.limits import expected
 from halo_core._interpreter.tensor import UNBOUNDED, UNDEFINED, Tensor
 from halo_core._judge.comparator import judge
@@ -77,3 +78,14 @@ def test_a_large_result_passes_and_its_fault_fails(element, body, fault):
     assert halo("check", "m.mlir", "--input=random").record["checks"][0]["passed"]
     flag = f"--flag=--iree-hal-preprocess-executables-with=sed s/{fault}/"
     assert halo("check", "m.mlir", "--input=random", flag, status=1).record["stage"] == "check"
+
+
+def test_a_small_block_of_a_lazy_tensor_is_computed_once():
+    def compute(key):
+        asked.append(key)
+        return Tensor(np.arange(4096.0)[key])
+
+    asked, small, large = [], (slice(2, 4),), (slice(0, 4096),)
+    lazy = Lazy(compute, [4096], "f32")
+    assert [lazy.block(key).data[0] for key in (small, large, small, large)] == [2, 0, 2, 0]
+    assert asked == [small, large, large]

@@ -36,3 +36,10 @@ def test_full_size_meets_its_goldens(name):
     [record] = halo("compile", name, "--device", "hip-gfx942").records
     assert record["outcome"] == "pass"
     assert {gate["metric"] for gate in record["gates"]} == {"dispatches", "binary_size"}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", ["flux.transformer@full", "flux.vae@full"])
+def test_a_sample_of_each_kernel_is_right_in_the_simulator(name):
+    (record,) = testing.halo("check", name, "--device=hip", "--on=simulator").records
+    assert [row["name"] for row in record["checks"]] == ["sampled kernels"]
