@@ -68,6 +68,7 @@ def test_nothing_is_never_green():
     assert "halo: no case matches 'tyo'" in run("--halo=tyo", status=pytest.ExitCode.INTERRUPTED)
 
 
+@pytest.mark.slow
 def test_xdist_s_workers_never_measure_together():
     pytest.importorskip("xdist")
     plugin(*(f"double('toy.case{number}')" for number in range(4)))

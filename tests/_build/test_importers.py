@@ -46,6 +46,7 @@ def call():
     return ["m.scale", plugin(code=SCALE), "--input=random", "--dim", " n = 4"]
 
 
+@pytest.mark.slow
 def test_an_import_is_cached_by_its_files_and_judged_by_its_reference(call):
     halo("check", *call)
     assert halo("check", *call).step("import")["cached"]

@@ -57,6 +57,7 @@ def planted(edit, operation, result, size=4):
     return "bisect", "toy.a", cases, "--device=cpu-sync", *builds.between(4)
 
 
+@pytest.mark.slow
 def test_a_wrong_result_ends_with_its_dispatch_and_folder_and_each_probe_is_one_line():
     run = halo(*planted(builds.WRONG, "arith.subf", 0))
     *probes, found = run.records

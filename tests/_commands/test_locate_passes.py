@@ -37,6 +37,7 @@ TWO = """func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
 }"""
 
 
+@pytest.mark.slow
 def test_a_crash_names_its_pass_and_a_command_that_runs_it_alone():
     found = halo(
         "locate", write("m.mlir", LOOP), "--input=4xf32=1", "--input=2", "-oout", status=1
@@ -61,6 +62,7 @@ def test_an_error_in_a_dispatch_names_its_pass():
     assert (found["pass"], found["phase"]) == ("iree-convert-to-rocdl", "codegen")
 
 
+@pytest.mark.slow
 def test_a_wrong_result_names_the_pass_that_changed_the_meaning():
     job = (write("m.mlir", TWO), "--input=random", "--flag=--iree-flow-break-dispatch=@main:0")
     found = halo("locate", *job, "-oout", status=1).record

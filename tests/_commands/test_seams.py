@@ -43,6 +43,7 @@ def test_it_runs_on_a_cluster_and_its_files_come_home(verb):
     assert record["machine"]["worker"] == "local-1" and [*Path("out").glob("*.mlir")]
 
 
+@pytest.mark.slow
 def test_the_api_locates_profiles_and_tunes():
     job = {"inputs": "4xf32=1 2 3 4"}
     flag = miscompiling("addf", "mulf").removeprefix("--flag=")

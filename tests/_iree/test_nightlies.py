@@ -78,6 +78,7 @@ def test_records_hold_the_version_that_a_name_stood_for(page):
     assert from_folder.record["toolchain"]["version"] == NIGHTS[0]
 
 
+@pytest.mark.slow
 def test_a_release_is_narrowed_to_a_night(page):
     search = (*JOB, "--good=9.1.0", "--bad=latest", page)
     assert halo("bisect", *search).records[-1]["first_bad"] == "9.2.0"

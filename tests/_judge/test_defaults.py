@@ -91,6 +91,7 @@ def test_a_read_out_of_bounds_is_named_and_is_no_agreement():
     assert "tensor.extract reads out of bounds, at [5]" in record["message"]
 
 
+@pytest.mark.slow
 def test_an_input_may_be_overwritten_only_if_it_is_declared_an_output():
     body = "%r = linalg.matmul ins(%a, %b : tensor<4x4xf32>, tensor<4x4xf32>) outs(%c : T) -> T"
     file = function(["4x4xf32"] * 3, body.replace("-> T", "-> tensor<4x4xf32>"))

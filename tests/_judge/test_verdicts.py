@@ -73,6 +73,7 @@ def test_a_packed_result_is_read():
     assert np.load("y.npy").tolist() == [0, 1, 2, 7, -8, -1, 1, 3]
 
 
+@pytest.mark.slow
 def test_with_no_reference_the_sides_are_held_against_each_other():
     three = "%c = arith.constant dense<3.0> : tensor<4xf32>\n%y = arith.mulf %x, %c"
     write("triple.mlir", DOUBLE.replace("%y = arith.addf %x, %x", three))
