@@ -43,7 +43,7 @@ class Digest(Struct, frozen=True):
     @property
     def ungated(self) -> str:
         """The one sentence on the figures that have no golden, if there are any."""
-        jobs = self.singles
+        jobs = [job for job in self.singles if job.outcome != "skip"]
         lacking = [[n for n in figures.gated(job) if not figures.gate(job, n)] for job in jobs]
         names = [
             word for name, word in figures.GATED.items() if any(name in own for own in lacking)
