@@ -1,7 +1,5 @@
 """The record of `halo bisect`. docs/compare.md describes its keys."""
 
-import math
-from collections.abc import Sequence
 from typing import ClassVar, Literal
 
 from msgspec import UNSET, Struct, UnsetType, field
@@ -21,10 +19,6 @@ class Boundary(Struct):
     ratio: Figure = None
     # Toolchains between the two: they were skipped, or none of them made a clear step.
     between: list[str] = []
-
-
-def largest(steps: Sequence[Boundary]) -> Boundary:
-    return max(steps, key=lambda step: abs(math.log(step.ratio or 1)))
 
 
 class Bisection(Record, kw_only=True):

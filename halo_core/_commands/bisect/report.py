@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from halo_core._commands.bisect.commits import is_commit
-from halo_core._commands.bisect.record import Bisection, largest
+from halo_core._commands.bisect.record import Bisection
 from halo_core._commands.compare import text as wording
 from halo_core._commands.compare.record import Comparison
 from halo_core._reports import advice, figures
@@ -42,7 +42,7 @@ def _lines(record: Bisection) -> Iterator[str]:
         size = f": {step.ratio:.2f}x" if step.ratio else ""
         doubt = f" (it may lie in {', '.join(step.between)})" if step.between else ""
         yield f"  {step.last_good} to {step.first_bad}{size}{doubt}"
-    step = largest(steps)
+    step = steps[0]
     if record.command and not is_commit(step.first_bad):
         shared = [word for word in record.command[2:] if advice.option(word) not in _OWN_OPTIONS]
         words = ["halo", "compare", *shared, f"--base={step.last_good}", f"--head={step.first_bad}"]

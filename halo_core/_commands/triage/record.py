@@ -1,11 +1,12 @@
 """What a triage finds. docs/triage.md describes the keys."""
 
+import math
 from collections import Counter
 from typing import ClassVar, Literal
 
 from msgspec import Struct, field
 
-from halo_core._commands.bisect.record import Boundary, largest
+from halo_core._commands.bisect.record import Boundary
 from halo_core._values.records import FAILED, OK, UNAVAILABLE, Figure, Record
 
 WORDS = ("broke", "slower", "undecided", "fixed", "faster")
@@ -40,7 +41,7 @@ class Change(Record, kw_only=True):
     @property
     def main_step(self) -> Boundary:
         """The largest step, which the change is named for and explained by."""
-        return largest(self.steps)
+        return max(self.steps, key=lambda step: abs(math.log(step.ratio or 1)))
 
 
 class Triaged(Record, kw_only=True):
